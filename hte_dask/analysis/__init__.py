@@ -1,0 +1,1 @@
+"""Analyses of a fit, computed per repetition and merged."""

@@ -1,0 +1,1 @@
+"""Task graphs, clusters and progress. No other package schedules work."""

@@ -1,0 +1,1 @@
+"""The repeated-split ensemble: its options, one repetition's steps, and the fit."""

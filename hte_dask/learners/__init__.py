@@ -1,0 +1,1 @@
+"""Named learners, their tuning, and the metalearners built on them."""

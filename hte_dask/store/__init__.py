@@ -1,0 +1,1 @@
+"""The Zarr store. No other package knows its format."""
