@@ -1,0 +1,71 @@
+"""Code each covariate as at most 256 ordered bins, so that nothing is sorted while trees grow."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hte_dask.arrays import Floats, Ints
+
+MOST_CODES = 256
+
+
+@dataclass(frozen=True)
+class CodedColumn:
+    """One covariate's bins. A value's code is `offset` plus the number of edges below it."""
+
+    covariate: int
+    edges: Floats
+    offset: int
+    missing_code: int
+
+    @property
+    def n_codes(self) -> int:
+        return max(len(self.edges) + self.offset, self.missing_code) + 1
+
+
+def learn_bins(X: Floats) -> list[CodedColumn]:
+    """Bin the training rows at their quantiles, or between all values where those are few.
+
+    A covariate with missing values gets two columns, with those first and with those last, so that splits
+    try them on both sides and against all the rest. Where training saw none, they go with the median.
+    A constant covariate gets no column.
+    """
+    columns = []
+    for covariate in range(X.shape[1]):
+        values = np.sort(X[:, covariate]).astype(np.float64, copy=False)
+        observed = values[: np.searchsorted(values, np.nan)]
+        if len(observed) == len(values):
+            edges = _edges(observed, MOST_CODES)
+            if len(edges):
+                median_code = int(np.searchsorted(edges, observed[len(observed) // 2]))
+                columns.append(CodedColumn(covariate, edges, 0, median_code))
+        elif len(observed):
+            edges = _edges(observed, MOST_CODES - 1)
+            columns += [CodedColumn(covariate, edges, 1, 0), CodedColumn(covariate, edges, 0, len(edges) + 1)]
+    return columns
+
+
+def _edges(ordered: Floats, most_bins: int) -> Floats:
+    starts = np.flatnonzero(ordered[1:] > ordered[:-1]) + 1
+    if len(starts) >= most_bins:
+        # A value that many rows share counts as one bin's worth, which leaves the other bins for the rest.
+        counts = np.diff(starts, prepend=0, append=len(ordered))
+        fair_share = len(ordered) / most_bins
+        for _ in range(8):
+            fair_share = np.minimum(counts, fair_share).sum() / most_bins
+        passed = np.cumsum(np.minimum(counts, fair_share))
+        cuts = np.searchsorted(passed, np.arange(1, most_bins) * (passed[-1] / most_bins) * (1 - 1e-9))
+        starts = starts[np.unique(np.minimum(cuts, len(starts) - 1))]
+    below, above = ordered[starts - 1], ordered[starts]
+    middle = below / 2 + above / 2
+    return np.where(middle < above, middle, below)
+
+
+def encode(columns: list[CodedColumn], X: Floats) -> Ints:
+    """The codes of the rows of `X`, as uint8 of shape (columns, rows)."""
+    codes = np.empty((len(columns), len(X)), np.uint8)
+    for column, coded in zip(columns, codes, strict=True):
+        values = np.ascontiguousarray(X[:, column.covariate], np.float64)
+        coded[:] = np.searchsorted(column.edges, values) + column.offset
+        coded[np.isnan(values)] = column.missing_code
+    return codes

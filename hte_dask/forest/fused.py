@@ -1,0 +1,90 @@
+"""Forests that fit and predict in one pass and keep no tree, so that memory is flat in their number.
+
+Covariates are floats with NaN for missing values. Each function uses one thread, releases the GIL, and
+depends only on its arguments. Where the trees decide nothing for a row, which takes very few trees or
+rows, it gets the estimate from all the training rows.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from hte_dask.arrays import Floats, Ints
+from hte_dask.forest.binning import encode, learn_bins
+from hte_dask.forest.kernels.compiling import announcing_compilation
+from hte_dask.forest.kernels.fusing import sum_leaf_moments
+from hte_dask.forest.kernels.records import aligned_zeros, new_routes, new_scratch
+from hte_dask.forest.problem import Response, lay_out, make_plan, padded
+from hte_dask.forest.settings import ForestSettings
+
+
+def regression_forest(
+    X: Floats,
+    y: Floats,
+    X_query: Floats,
+    *,
+    settings: ForestSettings,
+    seed: int,
+    weights: Floats | None = None,
+    clusters: Ints | None = None,
+    out_of_bag: bool = False,
+) -> tuple[Floats, Floats | None]:
+    """Estimate the weighted mean of `y` given the covariates with an honest forest.
+
+    Returns
+    -------
+    The predictions for `X_query` and, if `out_of_bag`, those for `X`, each from the trees that drew
+    neither the row nor its cluster.
+    """
+    predictions = _fit_predict(X, Response.mean(y, weights), X_query, settings, seed, clusters, out_of_bag)
+    return (predictions[len(X) :], predictions[: len(X)]) if out_of_bag else (predictions, None)
+
+
+def causal_forest(
+    X: Floats,
+    y_residual: Floats,
+    w_residual: Floats,
+    X_query: Floats,
+    *,
+    settings: ForestSettings,
+    seed: int,
+    clusters: Ints | None = None,
+) -> Floats:
+    """Estimate the effect at each row of `X_query`: the local slope of `y_residual` on `w_residual`.
+
+    The residuals are the outcome less its out-of-sample prediction, and the treatment less its propensity
+    (Athey, Tibshirani and Wager 2019, section 6).
+    """
+    return _fit_predict(X, Response.slope(y_residual, w_residual), X_query, settings, seed, clusters, False)
+
+
+def warm_up(announce: Callable[[], None]) -> None:
+    """Load the kernels from the cache, or call `announce` and compile them."""
+    X = np.arange(4.0).reshape(2, 2)
+    with announcing_compilation(announce):
+        regression_forest(X, X[0], X, settings=ForestSettings(n_trees=1), seed=0)
+
+
+def _fit_predict(
+    X: Floats,
+    response: Response,
+    X_query: Floats,
+    settings: ForestSettings,
+    seed: int,
+    clusters: Ints | None,
+    out_of_bag: bool,
+) -> Floats:
+    columns = learn_bins(X)
+    training = lay_out(columns, X, response, clusters)
+    plan = make_plan(training, response.target, settings, seed)
+    queries = encode(columns, X_query)
+    if out_of_bag:
+        queries = np.hstack([training.by_column, queries])
+    n_queries = queries.shape[1]
+    sums = aligned_zeros((n_queries, 4), np.float64)
+    scratch, routes = new_scratch(training, plan), new_routes(n_queries, len(X) + 1)
+    n_trees = int(settings.n_trees)
+    sum_leaf_moments(training, plan, 0, n_trees, padded(queries), len(X) * out_of_bag, scratch, routes, sums)
+    predictions = response.solve(sums / n_trees)
+    overall = np.nan_to_num(response.solve(training.moments.mean(axis=0, keepdims=True)), nan=response.offset)
+    return np.where(np.isnan(predictions), overall, predictions)

@@ -1,0 +1,120 @@
+"""Set a forest's data out for the kernels, and turn sums over leaves back into predictions."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from hte_dask.arrays import Floats, Ints
+from hte_dask.forest.binning import CodedColumn, encode
+from hte_dask.forest.kernels.records import (
+    EFFECT,
+    OUTCOME,
+    TREATMENT,
+    WEIGHTED_OUTCOME,
+    Plan,
+    Training,
+    aligned_zeros,
+)
+from hte_dask.forest.kernels.routing import SWEEP_WIDTH
+from hte_dask.forest.settings import ForestSettings
+
+
+@dataclass(frozen=True)
+class Response:
+    """What a forest predicts, free of units: a weighted mean of y, or the slope of y on w."""
+
+    target: int
+    y: Floats
+    w: Floats
+    offset: float
+    scale: float
+
+    @classmethod
+    def mean(cls, y: Floats, weights: Floats | None = None) -> "Response":
+        y, centre, scale = _standardise(y)
+        if weights is None:
+            return cls(OUTCOME, y, np.ones(len(y)), centre, scale)
+        return cls(
+            WEIGHTED_OUTCOME, y, np.asarray(weights, np.float64) / (np.max(weights) or 1), centre, scale
+        )
+
+    @classmethod
+    def slope(cls, y: Floats, w: Floats, target: int = EFFECT) -> "Response":
+        (y, _, y_scale), (w, _, w_scale) = _standardise(y), _standardise(w)
+        return cls(target, y, w, 0.0, y_scale / w_scale)
+
+    def moments(self) -> Floats:
+        """Each row's share of the sums that `solve` takes."""
+        y, w = self.y, self.w
+        moments = aligned_zeros((len(y), 4), np.float64)
+        moments[:, 0], moments[:, 1], moments[:, 2], moments[:, 3] = y, w, y * w, w * w
+        return moments
+
+    def solve(self, means: Floats) -> Floats:
+        """Predictions from the leaves' moments, averaged over trees; NaN where they decide nothing."""
+        y, w, yw, ww = means.T
+        if self.target < EFFECT:
+            numerator, denominator, least = yw, w, 0
+        else:
+            numerator, denominator, least = yw - y * w, ww - w * w, 1e-10 * ww
+        ratio = np.divide(numerator, denominator, out=np.full(len(w), np.nan), where=denominator > least)
+        return self.offset + self.scale * ratio
+
+
+def _standardise(values: Floats) -> tuple[Floats, float, float]:
+    """Values within [-1, 1], their median and their scale. Whole numbers give the same at any offset."""
+    values = np.asarray(values, np.float64)
+    centre = np.partition(values, len(values) // 2)[len(values) // 2]
+    scale = np.abs(values - centre).max() or 1.0
+    return (values - centre) / scale, float(centre), float(scale)
+
+
+def lay_out(columns: list[CodedColumn], X: Floats, response: Response, clusters: Ints | None) -> Training:
+    """The training rows as the kernels read them."""
+    by_column = encode(columns, X)
+    covariates = [column.covariate for column in columns]
+    return Training(
+        by_row=np.ascontiguousarray(by_column.T),
+        by_column=by_column,
+        n_codes=np.array([column.n_codes for column in columns], np.uint32),
+        first_column=np.flatnonzero(np.diff([-1, *covariates, X.shape[1]])).astype(np.uint32),
+        responses=np.column_stack([response.y, response.w]).astype(np.float32),
+        moments=response.moments(),
+        cluster=np.unique([] if clusters is None else clusters, return_inverse=True)[1].astype(np.uint32),
+    )
+
+
+def make_plan(
+    training: Training, target: int, settings: ForestSettings, seed: int, trees_per_bag: int = 1
+) -> Plan:
+    """Turn the settings into counts for these rows. Every tree has a unit to fill its leaves."""
+    n_units = int(training.cluster.max()) + 1 if len(training.cluster) else len(training.by_row)
+    n_drawn = max(int(settings.sample_fraction * n_units), 1)
+    return Plan(
+        seed=np.uint64(seed),
+        target=target,
+        n_units=n_units,
+        n_drawn=n_drawn,
+        n_splitting=n_drawn if target == TREATMENT else n_drawn // 2,
+        trees_per_bag=trees_per_bag,
+        min_node_size=int(settings.min_node_size),
+        alpha=float(settings.alpha),
+        candidate_counts=_candidate_counts(len(training.first_column) - 1, settings.mtry),
+    )
+
+
+def _candidate_counts(n_covariates: int, mtry: int | None) -> Ints:
+    """Quantiles of the Poisson number of candidates, held between one and all the covariates."""
+    mean = max(min(n_covariates, mtry or math.ceil(math.sqrt(n_covariates) + 20)), 1)
+    log_probability = np.cumsum([-mean, *np.log(mean / np.arange(1, n_covariates))])
+    counts = np.searchsorted(np.cumsum(np.exp(log_probability)), (np.arange(1024) + 0.5) / 1024)
+    return np.minimum(np.maximum(counts, 1), n_covariates).astype(np.uint32)
+
+
+def padded(codes: Ints) -> Ints:
+    """Codes by column, with room for the kernels to read whole vectors of rows."""
+    n_columns, n_rows = codes.shape
+    room = aligned_zeros((n_columns, (n_rows // SWEEP_WIDTH + 1) * SWEEP_WIDTH), np.uint8)
+    room[:, :n_rows] = codes
+    return room
