@@ -1,3 +1,49 @@
-"""Find out whom a treatment helps."""
+"""Find out whom a treatment helps.
+
+Public names load on first use, which keeps ``import hte_dask`` and ``hte-dask --help`` quick.
+"""
+
+from importlib import import_module
+from typing import Any
 
 __version__ = "0.1.0"
+
+_NAMES_BY_MODULE = {
+    "analysis.blp": ["blp", "blp_pred"],
+    "analysis.clan": ["clan"],
+    "analysis.gates": ["gates", "gates_restricted", "gavs", "gavs_restricted"],
+    "analysis.performance": ["learner_table"],
+    "analysis.subgroups": ["subgroups"],
+    "analysis.summary": ["summary"],
+    "analysis.targeting": ["targeting"],
+    "data.files": ["read_data"],
+    "data.simulate": ["simulate_trial"],
+    "engine.clusters": ["open_cluster"],
+    "ensemble.api": ["ensemble_hte", "ensemble_pred", "from_predictions"],
+    "ensemble.fit": ["Fit", "ite"],
+    "ensemble.prediction": ["predict"],
+    "ensemble.stored": ["append", "combine_ensembles", "open_fit", "status"],
+    "errors": ["ClusterError", "HteError", "InputError", "LearnerError", "StoreError"],
+    "forest.api": ["causal_forest"],
+    "forest.estimators": ["CausalForest", "RegressionForest"],
+    "news": ["ensemble_news"],
+    "report.page": ["write_report"],
+    "rules.api": ["cre"],
+    "rules.simulate": ["generate_cre_dataset"],
+    "targeted.cate": ["cate"],
+    "targeted.tmle": ["tmle"],
+}
+_MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
+__all__ = [*_MODULE_OF, "datasets"]  # noqa: PLE0604
+
+
+def __getattr__(name: str) -> Any:
+    if name == "datasets":
+        return import_module(f"{__name__}.datasets")
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,189 @@
+"""Arguments that name a column or give a vector, and the roles that a column can play."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hte_dask.arrays import Floats, Ints, Mask
+from hte_dask.data import values
+from hte_dask.data.files import as_frame
+from hte_dask.errors import InputError, listing, unknown_name
+
+
+def find_name(frame: pd.DataFrame, name: str, argument: str) -> str:
+    """The frame's own spelling of a column name, which may differ in letter case."""
+    if name in frame.columns:
+        return name
+    matches = [column for column in frame.columns if column.casefold() == name.strip().casefold()]
+    if len(matches) != 1:
+        raise unknown_name(f"column for `{argument}`:", name, frame.columns)
+    return matches[0]
+
+
+def get_column(frame: pd.DataFrame, given: Any, argument: str) -> pd.Series:
+    """The column that `given` names, or the vector that it is, on the frame's rows."""
+    if isinstance(given, str):
+        return frame[find_name(frame, given, argument)]
+    if np.ndim(given) == 2 and np.shape(given)[1] == 1:
+        given = given.iloc[:, 0] if isinstance(given, pd.DataFrame) else np.asarray(given)[:, 0]
+    if np.ndim(given) != 1:
+        raise InputError(f"`{argument}` must be a column's name or one value per row, not {given!r:.80}.")
+    column = given if isinstance(given, pd.Series) else pd.Series(np.asarray(given))
+    require_same_rows(frame, given, argument)
+    named = isinstance(column.name, str) and column.name
+    return column.set_axis(frame.index).rename(named or argument)
+
+
+def get_columns(frame: pd.DataFrame, given: Any, argument: str) -> list[pd.Series]:
+    """Like `get_column`, for an argument that takes several: names, a frame, a matrix or a vector."""
+    if isinstance(given, str):
+        return [get_column(frame, given, argument)]
+    if not hasattr(given, "__len__"):
+        raise InputError(f"`{argument}` must be column names or a table of values, not {given!r:.80}.")
+    if np.ndim(given) == 2:
+        require_same_rows(frame, given, argument)
+        table = as_table(given).set_axis(frame.index)
+        return [column for _, column in table.items()]
+    could_be_names = isinstance(given, list | tuple | pd.Index) or len(given) != len(frame)
+    if could_be_names and all(isinstance(name, str) for name in given):
+        names = dict.fromkeys(find_name(frame, name, argument) for name in given)
+        return [frame[name] for name in names]
+    return [get_column(frame, given, argument)]
+
+
+def as_table(given: Any) -> pd.DataFrame:
+    """A frame as it is; a matrix with its columns named x0, x1 and so on."""
+    if isinstance(given, np.ndarray | list | tuple):
+        given = pd.DataFrame(given).add_prefix("x").infer_objects()
+    return as_frame(given)
+
+
+def require_same_rows(frame: pd.DataFrame, given: Any, argument: str) -> None:
+    if len(given) != len(frame):
+        raise InputError(f"`{argument}` has {len(given):,} values, but the data have {len(frame):,} rows.")
+    if isinstance(given, pd.Series | pd.DataFrame) and not given.index.equals(frame.index):
+        raise InputError(
+            f"`{argument}` has another index than the data, so its rows could be matched by label or by "
+            "position. Use .reindex(data.index) for the first, or .to_numpy() for the second."
+        )
+
+
+def row_mask(frame: pd.DataFrame, given: Any, argument: str) -> Mask:
+    """Rows chosen by a mask, a 0/1 column or positions counted from 0."""
+    n = len(frame)
+    if not isinstance(given, str) and np.ndim(given) == 1:
+        positions = np.asarray(given)
+        if positions.dtype.kind in "iu" and not (len(positions) == n and positions.max() <= 1):
+            outside = (positions < 0) | (positions >= n)
+            if outside.any() or len(np.unique(positions)) < len(positions) or not len(positions):
+                raise InputError(
+                    f"`{argument}` must be a mask of {n:,} values or distinct positions from 0 to {n - 1:,}; "
+                    f"it has {listing(positions[outside] if outside.any() else positions)}."
+                )
+            return np.isin(np.arange(n), positions)
+    column = get_column(frame, given, argument)
+    flags = values.numbers(column, f"`{argument}` column")
+    if np.isnan(flags).any() or not values.is_binary(flags):
+        raise InputError(
+            f"`{argument}` must be 0/1 or true/false in every row; it has {listing(column.unique())}."
+        )
+    if not flags.any():
+        raise InputError(f"`{argument}` selects no row.")
+    return flags == 1
+
+
+def require_present(missing: Mask, name: object, role: str, way_on: str) -> None:
+    if count := missing.sum():
+        raise InputError(
+            f"The {role} {name!r} is missing in {count:,} of the rows that would be used. {way_on}"
+        )
+
+
+def group_codes(column: pd.Series, role: str, rows: Mask | None = None) -> Ints:
+    """A code from 0 for each distinct identifier, in order of first appearance."""
+    if column.dtype.kind == "f" and column.abs().max() > 2.0 ** (np.finfo(column.to_numpy().dtype).nmant + 1):
+        raise InputError(
+            f"The {role} {column.name!r} has numbers too long to be told apart. Store it as text."
+        )
+    numeric = pd.api.types.is_numeric_dtype(column)
+    codes = pd.factorize(column)[0] if numeric else values.labels_of(column, ignore_case=False)[0]
+    missing = codes < 0
+    require_present(
+        missing if rows is None else missing & rows, column.name, role, "Fill it in or drop them."
+    )
+    return pd.factorize(codes)[0]
+
+
+def propensities(frame: pd.DataFrame, given: Any, rows: Mask) -> Floats:
+    """Probabilities of treatment from a column, a vector or one number, checked on `rows`."""
+    if np.ndim(given) == 0 and not isinstance(given, str):
+        given = np.full(len(frame), given)
+    column = get_column(frame, given, "prop_score")
+    p = values.numbers(column, "propensity")
+    require_present(np.isnan(p) & rows, column.name, "propensity", "Fill it in or leave them out.")
+    outside = rows & ((p <= 0) | (p >= 1))
+    if outside.any():
+        raise InputError(
+            f"`prop_score` must lie strictly between 0 and 1, but {column.name!r} does not in "
+            f"{outside.sum():,} row(s): {listing(np.unique(p[outside]))}. Rows that could not be in both arms "
+            "say nothing about the effect; leave them out."
+        )
+    return np.where((p > 0) & (p < 1), p, np.nan)
+
+
+def arms(column: pd.Series, treated: Any = None, control: Any = None) -> tuple[Floats, Mask]:
+    """The treatment as 1, 0 or NaN, and which of the NaN rows belong to a further arm."""
+    codes, labels = values.labels_of(column)
+    if treated is None and control is None:
+        coded = [
+            values.YES_NO.get(label.casefold(), {"0": 0, "1": 1, "0.0": 0, "1.0": 1}.get(label))
+            for label in labels
+        ]
+        if None in coded and len(labels) > 1:
+            raise InputError(
+                f"The treatment {column.name!r} has the values {listing(labels)}, not 0/1 or yes/no. "
+                f"Name the treated arm with `treated=`{' and the control arm with `control=`' * (len(labels) > 2)}."
+            )
+        arm_of = np.array([arm or 0 for arm in coded], dtype=float)
+    else:
+        arm_of = _named_arms(column, labels, treated, control)
+    d = np.append(arm_of, np.nan)[codes]
+    return d, np.isnan(d) & (codes >= 0)
+
+
+def _named_arms(column: pd.Series, labels: list[str], treated: Any, control: Any) -> Floats:
+    position = {values.label_key(label): at for at, label in enumerate(labels)}
+    # A Stata arm answers to its label and to its number.
+    for label, code in values.label_codes(column).items():
+        spellings = values.label_key(label), values.label_text(code)
+        for known, other in (spellings, spellings[::-1]):
+            if known in position:
+                position.setdefault(other, position[known])
+    arm_of = np.full(len(labels), np.nan)
+    for arm, given in ((1, treated), (0, control)):
+        for label in [] if given is None else given if isinstance(given, list | tuple) else [given]:
+            at = position.get(values.label_key(values.label_text(label)))
+            if at is None:
+                raise InputError(
+                    f"The treatment {column.name!r} has no arm {label!r}; it has {listing(labels, 12)}."
+                )
+            if arm_of[at] == 1 - arm:
+                raise InputError(f"`treated` and `control` both name the arm {label!r}.")
+            arm_of[at] = arm
+    if treated is None or control is None:
+        if np.isnan(arm_of).sum() > 1:
+            raise InputError(
+                f"The treatment {column.name!r} has the arms {listing(labels, 12)}. "
+                "Name the two to compare with `treated=` and `control=`."
+            )
+        arm_of[np.isnan(arm_of)] = treated is None
+    return arm_of
+
+
+def require_both_arms(d: Floats, name: object) -> None:
+    if d.size == 0 or d.min() == d.max():
+        raise InputError(
+            f"The treatment {name!r} has only one arm in the {d.size:,} rows that would be used. "
+            "An effect needs treated and control rows."
+        )

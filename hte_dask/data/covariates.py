@@ -1,0 +1,115 @@
+"""Covariates as a matrix of floats, encoded the same way for new rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from hte_dask.arrays import Floats
+from hte_dask.data import limits, values
+from hte_dask.data.columns import as_table, find_name
+from hte_dask.errors import InputError
+
+
+class Feature(NamedTuple):
+    """One column of the matrix: a numeric covariate, or the indicator of one level of a categorical one."""
+
+    covariate: str
+    level: str | None = None
+
+    def __str__(self) -> str:
+        return self.covariate if self.level is None else f"{self.covariate}={self.level}"
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """The covariates seen at fitting. `levels` maps each name to its labels, or to None if numeric.
+
+    Missing values are NaN. A covariate with two levels takes one column, for its second level, unless
+    `every_level` is set. A level first seen later matches no indicator, or is missing if there is only one.
+    """
+
+    levels: dict[str, tuple[str, ...] | None]
+    every_level: bool = False
+
+    @property
+    def features(self) -> list[Feature]:
+        return [Feature(name, level) for name in self.levels for level in self._indicated(name)]
+
+    def transform(self, data: Any) -> Floats:
+        """Encode new rows. A frame's columns are matched by name, a matrix's by position."""
+        frame = as_table(data)
+        if isinstance(data, np.ndarray | list | tuple):
+            if frame.shape[1] != len(self.levels):
+                raise InputError(
+                    f"The matrix has {frame.shape[1]} columns, but the fit has {len(self.levels)}."
+                )
+            frame = frame.set_axis(list(self.levels), axis="columns")
+        columns = [frame[find_name(frame, name, "X")] for name in self.levels]
+        parts = [
+            values.numbers(column, "covariate") if levels is None else column
+            for column, levels in zip(columns, self.levels.values(), strict=True)
+        ]
+        return self._assemble(parts, len(frame))
+
+    def _indicated(self, name: str) -> Sequence[str | None]:
+        levels = self.levels[name]
+        if levels is None:
+            return [None]
+        return levels[1:] if len(levels) == 2 and not self.every_level else levels
+
+    def _assemble(self, parts: Sequence[Any], n_rows: int) -> Floats:
+        width = len(self.features)
+        limits.check_memory(
+            f"Encoding {n_rows:,} rows of {width:,} columns",
+            8 * n_rows * width,
+            "Use fewer covariates or levels.",
+        )
+        matrix = np.empty((n_rows, width), order="F")
+        start = 0
+        for (name, levels), part in zip(self.levels.items(), parts, strict=True):
+            n_indicated = len(self._indicated(name))
+            block = matrix[:, start : start + n_indicated]
+            start += n_indicated
+            if levels is None:
+                block[:, 0] = part
+                continue
+            codes, labels = values.labels_of(part)
+            known = {values.label_key(level): at for at, level in enumerate(levels)}
+            unseen = -1 if n_indicated == 1 else len(levels)
+            level = np.array([known.get(values.label_key(label), unseen) for label in labels] + [-1])[codes]
+            block[:] = level[:, None] == np.arange(len(levels))[-n_indicated:]
+            block[level < 0] = np.nan
+        return matrix
+
+
+def encode_covariates(columns: Sequence[pd.Series], every_level: bool = False) -> tuple[Floats, Encoder]:
+    """The rows-by-features matrix of `columns`, and the encoder that repeats it on new rows."""
+    levels: dict[str, tuple[str, ...] | None] = {}
+    parts = []
+    for column in columns:
+        numbers = values.numbers_or_none(column)
+        if numbers is not None:
+            values.refuse_infinities(numbers, column.name)
+        levels[column.name] = _checked_levels(column) if numbers is None else None
+        parts.append(column if numbers is None else numbers)
+    encoder = Encoder(levels, every_level)
+    return encoder._assemble(parts, len(columns[0])), encoder
+
+
+def _checked_levels(column: pd.Series) -> tuple[str, ...]:
+    codes, labels = values.labels_of(column)
+    n_present = (codes >= 0).sum()
+    if len(labels) > max(20, n_present / 2):
+        raise InputError(
+            f"Column {column.name!r} has {len(labels):,} different texts in {n_present:,} rows, so it looks like "
+            "an identifier. Leave it out of the covariates."
+        )
+    if len(labels) > limits.MAX_LEVELS:
+        raise InputError(
+            f"Column {column.name!r} has {len(labels):,} levels; the limit is {limits.MAX_LEVELS:,}. "
+            "Merge rare levels, or leave it out."
+        )
+    return tuple(labels)

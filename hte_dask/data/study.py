@@ -1,0 +1,253 @@
+"""The one way in for every estimator: the user's arguments become a checked `Study`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hte_dask.arrays import Floats, Ints, Mask
+from hte_dask.data import columns, values
+from hte_dask.data.covariates import Encoder, encode_covariates
+from hte_dask.data.files import as_frame
+from hte_dask.data.formula import parse_formula
+from hte_dask.errors import InputError, listing, unknown_name
+
+_BINARY_TASK = {"classif": True, "classification": True, "regr": False, "regression": False}
+_LEAVE_OUT = "Drop those rows, or leave them out with `train_idx=` where the estimator has it."
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """A data set with its roles checked. Every array has one entry per row of `frame`.
+
+    Attributes
+    ----------
+    frame
+        The data as given, plus a column for each argument that was a vector.
+    roles
+        Column names and labels only; ``load_study(data=frame, **roles)`` rebuilds the study.
+    y, d, p
+        Outcome, treatment (1 or 0) and known propensity. They may be NaN outside `train`.
+        `d` is None without a treatment, `p` without a `prop_score`.
+    train
+        The rows to learn from: those in `train_idx` that are in one of the two arms.
+    other_arm
+        The rows of further arms.
+    units, clusters
+        Codes from 0 of what stays whole in folds, and of the clusters of standard errors; or None.
+    strata
+        Codes of the combinations of `balance_folds_by`.
+    """
+
+    frame: pd.DataFrame
+    roles: dict[str, Any]
+    y: Floats
+    d: Floats | None
+    p: Floats | None
+    X: Floats
+    encoder: Encoder
+    binary: bool
+    train: Mask
+    other_arm: Mask
+    units: Ints | None
+    clusters: Ints | None
+    strata: Ints
+
+    def require_rows_for(self, n_folds: int) -> None:
+        """Refuse unless every one of `n_folds` folds can hold rows, and whole clusters, of each arm."""
+        groups = {"training": self.train}
+        if self.d is not None:
+            groups = {"treated": self.train & (self.d == 1), "control": self.train & (self.d == 0)}
+        for name, rows in groups.items():
+            if rows.sum() < 2 * n_folds:
+                raise InputError(
+                    f"There are {rows.sum()} {name} row(s), too few for {n_folds} folds, which need "
+                    f"{2 * n_folds}. Use fewer folds or more data."
+                )
+            if self.units is not None and (count := len(np.unique(self.units[rows]))) < n_folds:
+                raise InputError(
+                    f"The {name} rows lie in {count} cluster(s), too few for {n_folds} folds: clusters stay whole, "
+                    "and each fold needs one of each arm. Use fewer folds (at least 2) or more clusters."
+                )
+
+    def account(self) -> str:
+        """What was read, in a few lines."""
+        kind = "binary" if self.binary else "continuous"
+        lines = [f"Read {len(self.y):,} rows; {self.train.sum():,} are used for training."]
+        lines.append(f"Outcome {self.roles['Y']!r}: {kind}, mean {self.y[self.train].mean():.4g}.")
+        if self.d is not None:
+            treated = int(self.d[self.train].sum())
+            others = f", {self.other_arm.sum():,} in other arms" if self.other_arm.any() else ""
+            control = self.train.sum() - treated
+            lines.append(f"Treatment {self.roles['D']!r}: {treated:,} treated, {control:,} control{others}.")
+        if self.clusters is not None:
+            name = self.roles["se_cluster_id"] or self.roles["individual_id"]
+            lines.append(f"Clusters {name!r}: {self.clusters.max() + 1:,}.")
+        owner = np.array([feature.covariate for feature in self.encoder.features], dtype=object)
+        varies = np.fmax.reduce(self.X, axis=0) > np.fmin.reduce(self.X, axis=0)
+        kinds = {
+            "categorical": [name for name, levels in self.encoder.levels.items() if levels],
+            "partly missing": list(dict.fromkeys(owner[np.isnan(self.X).any(axis=0)])),
+            "constant": list(dict.fromkeys(owner[~varies])),
+        }
+        details = "".join(f"; {kind}: {listing(names, 12)}" for kind, names in kinds.items() if names)
+        lines.append(f"Covariates: {len(self.encoder.levels):,}{details}.")
+        return "\n".join(lines)
+
+
+def load_study(
+    Y: Any,
+    D: Any = None,
+    X: Any = None,
+    data: Any = None,
+    *,
+    prop_score: Any = None,
+    train_idx: Any = None,
+    treated: Any = None,
+    control: Any = None,
+    individual_id: Any = None,
+    se_cluster_id: Any = None,
+    balance_folds_by: Any = None,
+    task_type: str | None = None,
+) -> Study:
+    """Check and encode an estimator's data arguments. `Y` may be a formula; the caller's data is not changed."""
+    if Y is None:
+        raise InputError("`Y` is needed: the outcome's column, or a formula such as 'y ~ x1 + x2'.")
+    frame = _frame_for(data, Y, D, X)
+    single = {
+        "D": D,
+        "prop_score": prop_score,
+        "individual_id": individual_id,
+        "se_cluster_id": se_cluster_id,
+    }
+    if isinstance(Y, str) and "~" in Y and Y not in frame.columns:
+        Y, X = _from_formula(frame, Y, X, [*single.values(), train_idx])
+    covariates = [] if X is None else columns.get_columns(frame, X, "X")
+    if not covariates:
+        raise InputError(
+            "`X` is needed: at least one covariate, or a formula such as 'y ~ .' for all columns."
+        )
+    if train_idx is not None and not isinstance(train_idx, str):
+        train_idx = columns.row_mask(frame, train_idx, "train_idx")
+    roles: dict[str, Any] = {"X": [_adopt(frame, column) for column in covariates]}
+    for role, given in {"Y": Y, **single, "train_idx": train_idx}.items():
+        if given is None or (role == "prop_score" and isinstance(given, int | float | np.number)):
+            roles[role] = None if given is None else float(given)
+        else:
+            roles[role] = _adopt(frame, columns.get_column(frame, given, role))
+    balance = (
+        [] if balance_folds_by is None else columns.get_columns(frame, balance_folds_by, "balance_folds_by")
+    )
+    roles["balance_folds_by"] = [_adopt(frame, column) for column in balance]
+    for role, given in {"treated": treated, "control": control}.items():
+        labels = given if isinstance(given, list | tuple) else [given]
+        roles[role] = None if given is None else [values.label_text(label) for label in labels]
+    roles["task_type"] = task_type
+    return _build(frame, roles)
+
+
+def _frame_for(data: Any, *arguments: Any) -> pd.DataFrame:
+    if data is not None:
+        return as_frame(data)
+    if isinstance(arguments[0], str) or np.ndim(arguments[0]) == 0:
+        raise InputError(f"`Y` is {arguments[0]!r}, but there is no `data` to find that column in.")
+    indexed = [given.index for given in arguments if isinstance(given, pd.Series | pd.DataFrame)]
+    return as_frame(pd.DataFrame(index=indexed[0] if indexed else range(len(arguments[0]))))
+
+
+def _from_formula(frame: pd.DataFrame, formula: str, X: Any, other_roles: list[Any]) -> tuple[str, list[str]]:
+    if X is not None:
+        raise InputError("Give the covariates in the formula or in `X`, not both.")
+    taken = {columns.find_name(frame, name, "formula") for name in other_roles if isinstance(name, str)}
+    outcome, covariates, spelt = parse_formula(formula, [name for name in frame.columns if name not in taken])
+    for name in spelt:
+        # A misspelt name after a minus sign would otherwise leave its column in.
+        if name not in frame.columns:
+            raise unknown_name("column in the formula:", name, frame.columns)
+    return outcome, covariates
+
+
+def _adopt(frame: pd.DataFrame, column: pd.Series) -> str:
+    """Make `column` part of our frame, without replacing another of its name, and return its name there."""
+    name = column.name
+    while name in frame.columns and not frame[name].equals(column):
+        name += "_"
+    if name not in frame.columns:
+        frame[name] = column
+    return name
+
+
+def _build(frame: pd.DataFrame, roles: dict[str, Any]) -> Study:
+    n = len(frame)
+    for role, word in (("Y", "outcome"), ("D", "treatment")):
+        if roles[role] in roles["X"]:
+            raise InputError(f"The {word} {roles[role]!r} is also among the covariates. Remove it from `X`.")
+    if roles["Y"] == roles["D"]:
+        raise InputError(f"Column {roles['Y']!r} is given as both the outcome and the treatment.")
+    train = (
+        np.ones(n, bool)
+        if roles["train_idx"] is None
+        else columns.row_mask(frame, roles["train_idx"], "train_idx")
+    )
+    d, other_arm = None, np.zeros(n, bool)
+    if roles["D"] is not None:
+        d, other_arm = columns.arms(frame[roles["D"]], roles["treated"], roles["control"])
+        train = train & ~other_arm
+        columns.require_present(np.isnan(d) & train, roles["D"], "treatment", _LEAVE_OUT)
+        columns.require_both_arms(d[train], roles["D"])
+    elif any(roles[role] is not None for role in ("treated", "control", "prop_score")):
+        raise InputError("`treated`, `control` and `prop_score` need a treatment, `D`.")
+    y = values.numbers(frame[roles["Y"]], "outcome")
+    columns.require_present(np.isnan(y) & train, roles["Y"], "outcome", _LEAVE_OUT)
+    if np.ptp(y[train]) == 0:
+        raise InputError(f"The outcome {roles['Y']!r} is {y[train][0]:g} in every row that would be used.")
+    X, encoder = encode_covariates([frame[name] for name in roles["X"]])
+    _refuse_copies(X, encoder, train, {"outcome": y, "treatment": d})
+    ids = [roles[role] for role in ("individual_id", "se_cluster_id") if roles[role] is not None]
+    codes = [columns.group_codes(frame[name], "cluster identifier") for name in ids]
+    strata = np.zeros(n, int)
+    for name in roles["balance_folds_by"]:
+        strata = pd.factorize(strata * (n + 1) + values.labels_of(frame[name])[0] + 1)[0]
+    return Study(
+        frame=frame,
+        roles=roles,
+        y=y,
+        d=d,
+        p=None if roles["prop_score"] is None else columns.propensities(frame, roles["prop_score"], train),
+        X=X,
+        encoder=encoder,
+        binary=_is_binary_task(y[train], roles),
+        train=train,
+        other_arm=other_arm,
+        units=codes[0] if codes else None,
+        clusters=codes[-1] if codes else None,
+        strata=strata,
+    )
+
+
+def _is_binary_task(y: Floats, roles: dict[str, Any]) -> bool:
+    task_type = roles["task_type"]
+    if task_type is None:
+        return values.is_binary(y)
+    if task_type not in _BINARY_TASK:
+        raise unknown_name("task_type", task_type, _BINARY_TASK)
+    if _BINARY_TASK[task_type] and not values.is_binary(y):
+        raise InputError(
+            f"task_type={task_type!r} needs a 0/1 outcome, but {roles['Y']!r} has {listing(np.unique(y))}."
+        )
+    return _BINARY_TASK[task_type]
+
+
+def _refuse_copies(X: Floats, encoder: Encoder, train: Mask, targets: dict[str, Floats | None]) -> None:
+    rows = np.flatnonzero(train)
+    for word, target in targets.items():
+        if target is None:
+            continue
+        for copy in (target, 1 - target):
+            for at in np.flatnonzero((X[rows[:50]] == copy[rows[:50], None]).all(axis=0)):
+                if np.array_equal(X[rows, at], copy[rows]):
+                    name = encoder.features[at].covariate
+                    raise InputError(
+                        f"The covariate {name!r} repeats the {word}. Remove it from the covariates."
+                    )

@@ -1,0 +1,87 @@
+"""The learners that need no outside library, so a default run never imports scikit-learn."""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from hte_dask.analysis.regression import with_intercept
+from hte_dask.arrays import Floats
+from hte_dask.forest.settings import ForestSettings
+from hte_dask.learners.base import Learner
+from hte_dask.learners.glm import Family, fit_glm, glm_mean
+from hte_dask.learners.preprocessing import Preprocessor
+from hte_dask.learners.sample import Sample
+
+# Too small to matter, except that a perfectly separated sample keeps a finite optimum.
+_LOGISTIC_RIDGE = 1e-3
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinearLearner(Learner):
+    """Least squares, or logistic regression for a binary target. `alpha` adds a ridge penalty."""
+
+    def parameter_names(self) -> list[str]:
+        return ["alpha"]
+
+    def _predict(self, sample: Sample, X_query: Floats, seed: int) -> Floats:
+        # Unpenalised fits ignore units, and scaling keeps them well conditioned.
+        prepare = Preprocessor.fit(sample.X, self.scale or "alpha" not in self.params)
+        design = with_intercept(prepare(sample.X))
+        family: Family = "binomial" if sample.binary else "gaussian"
+        penalty = np.full(
+            design.shape[1], self.params.get("alpha", _LOGISTIC_RIDGE * sample.binary), dtype=float
+        )
+        penalty[0] = 0
+        level = 0 if sample.binary else sample.y.mean()
+        coefficients = fit_glm(design, sample.y - level, family, weights=sample.weights, penalty=penalty)
+        return level + glm_mean(with_intercept(prepare(X_query)) @ coefficients, family)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ForestLearner(Learner):
+    """The honest forest: a regression forest for outcomes, and a causal forest as the R-learner's last step."""
+
+    def __post_init__(self) -> None:
+        self.check_names(self.params)
+        ForestSettings(**self.params)
+
+    def parameter_names(self) -> list[str]:
+        return [field.name for field in fields(ForestSettings)]
+
+    def predict_effects(self, residuals: Sample, w_residual: Floats, X_query: Floats, seed: int) -> Floats:
+        from hte_dask.forest.fused import causal_forest
+
+        settings = ForestSettings(**self.params)
+        return causal_forest(
+            residuals.X,
+            residuals.y,
+            w_residual,
+            X_query,
+            settings=settings,
+            seed=seed,
+            clusters=residuals.units,
+        )
+
+    def _predict(self, sample: Sample, X_query: Floats, seed: int) -> Floats:
+        return self._grow(sample, X_query, seed, out_of_bag=False)[0]
+
+    def _predict_held_out(self, sample: Sample, X_query: Floats, seed: int) -> tuple[Floats, Floats]:
+        query, out_of_bag = self._grow(sample, X_query, seed, out_of_bag=True)
+        assert out_of_bag is not None
+        return query, out_of_bag
+
+    def _grow(
+        self, sample: Sample, X_query: Floats, seed: int, out_of_bag: bool
+    ) -> tuple[Floats, Floats | None]:
+        from hte_dask.forest.fused import regression_forest
+
+        return regression_forest(
+            sample.X,
+            sample.y,
+            X_query,
+            settings=ForestSettings(**self.params),
+            seed=seed,
+            weights=sample.weights,
+            clusters=sample.units,
+            out_of_bag=out_of_bag,
+        )

@@ -1,0 +1,119 @@
+"""From the names and estimators that users give to learners, with defaults for a few thousand noisy rows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from hte_dask.errors import InputError, unknown_name
+from hte_dask.learners.base import Learner
+from hte_dask.learners.builtin import ForestLearner, LinearLearner
+from hte_dask.learners.tuning import Tuning
+
+NAMES = ("lm", "grf", "ranger", "glmnet", "xgboost", "gbm", "nnet", "kknn", "svm")
+
+
+def learner_name(algorithm: Any) -> str:
+    return algorithm if isinstance(algorithm, str) else type(algorithm).__name__
+
+
+def make_learners(
+    algorithms: Sequence[Any],
+    learner_params: Mapping[str, Mapping[str, Any]] | None = None,
+    *,
+    binary: bool,
+    scale: bool = True,
+    tuning: Tuning | None = None,
+) -> list[Learner]:
+    """One checked learner per algorithm: a name, a scikit-learn class's name, or an estimator.
+
+    `binary` says whether the target is 0/1; a classifier is refused if it is not. `learner_params` maps a
+    learner's name to its parameters.
+    """
+    learner_params = learner_params or {}
+    names = [learner_name(algorithm) for algorithm in algorithms]
+    for name in [*learner_params, *(tuning.search_space if tuning else ())]:
+        if name not in names:
+            raise unknown_name("learner in `learner_params` or `search_space`:", name, names)
+    learners = []
+    for algorithm, name in zip(algorithms, names, strict=True):
+        learner, params = _untuned(algorithm), dict(learner_params.get(name, {}))
+        learner.check_names([*params, *(tuning.search_space.get(name, ()) if tuning else ())])
+        if not (binary or learner.predicts_numbers):
+            raise InputError(
+                f"{name} is a classifier, but what it would predict is not 0/1. Use a regressor."
+            )
+        learners.append(replace(learner, params=params, scale=scale, tuning=tuning))
+    return learners
+
+
+def _untuned(algorithm: Any) -> Learner:
+    name = learner_name(algorithm)
+    if name == "lm":
+        return LinearLearner(name=name)
+    if name == "grf":
+        return ForestLearner(name=name)
+    from hte_dask.learners.estimators import EstimatorLearner
+
+    if name in NAMES:
+        return EstimatorLearner(name=name, **_named(name))
+    return EstimatorLearner(name=name, estimator=_own_estimator(algorithm))
+
+
+def _named(name: str) -> dict[str, Any]:
+    if name == "xgboost":
+        from xgboost import XGBRegressor
+
+        shared = {"n_estimators": 100, "learning_rate": 0.06, "max_depth": 3, "subsample": 0.8}
+        return {
+            "estimator": XGBRegressor(**shared, min_child_weight=20),
+            # For a probability the child's weight sums p(1 - p), not rows.
+            "binary_estimator": XGBRegressor(**shared, min_child_weight=3, objective="binary:logistic"),
+            "takes_missing": True,
+            "standardises_target": True,
+        }
+    from sklearn import ensemble, linear_model, neighbors, neural_network
+
+    from hte_dask.learners.svm import KernelSVR
+
+    boosting = {"learning_rate": 0.06, "max_depth": 3, "early_stopping": False}
+    recipes: dict[str, dict[str, Any]] = {
+        "ranger": {"estimator": ensemble.RandomForestRegressor(150, min_samples_leaf=10, max_features=0.4)},
+        "glmnet": {
+            "estimator": linear_model.ElasticNetCV(alphas=30, cv=5, tol=1e-3),
+            "splits_parameter": "cv",
+        },
+        "gbm": {"estimator": ensemble.HistGradientBoostingRegressor(**boosting)},
+        "nnet": {
+            "estimator": neural_network.MLPRegressor(
+                hidden_layer_sizes=(8,), activation="tanh", solver="lbfgs", alpha=8.0, max_iter=100
+            )
+        },
+        "kknn": {"estimator": neighbors.KNeighborsRegressor(30), "size_parameter": "n_neighbors"},
+        "svm": {"estimator": KernelSVR(), "size_parameter": "n_components"},
+    }
+    return {**recipes[name], "standardises_target": True}
+
+
+def _own_estimator(algorithm: Any) -> Any:
+    from sklearn.base import BaseEstimator, is_classifier
+    from sklearn.utils import all_estimators
+
+    if isinstance(algorithm, str):
+        classes = dict(all_estimators(["regressor", "classifier"]))
+        if algorithm not in classes:
+            raise unknown_name("learner", algorithm, [*NAMES, *(classes if algorithm[:1].isupper() else ())])
+        try:
+            algorithm = classes[algorithm]()
+        except TypeError as error:
+            raise InputError(f"{algorithm} cannot be built from its name alone: {error}") from error
+    if not (
+        isinstance(algorithm, BaseEstimator) and hasattr(algorithm, "fit") and hasattr(algorithm, "predict")
+    ):
+        raise InputError(
+            f"A learner is a name or an instance of a scikit-learn estimator, not {algorithm!r}."
+        )
+    if is_classifier(algorithm) and not hasattr(algorithm, "predict_proba"):
+        raise InputError(
+            f"{learner_name(algorithm)} gives class labels, not probabilities. Use another learner."
+        )
+    return algorithm

@@ -1,0 +1,30 @@
+"""The rows that a learner trains on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hte_dask.arrays import Floats, Ints, Mask
+from hte_dask.data.folds import assign_folds, splits
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Covariates (NaN if missing) and a target. A `binary` target is predicted as a probability."""
+
+    X: Floats
+    y: Floats
+    binary: bool = False
+    units: Ints | None = None
+    weights: Floats | None = None
+
+    def take(self, rows: Ints | Mask) -> "Sample":
+        units, weights = (None if column is None else column[rows] for column in (self.units, self.weights))
+        return Sample(self.X[rows], self.y[rows], self.binary, units, weights)
+
+    def inner_splits(self, n_folds: int, rng: np.random.Generator) -> list[tuple[Ints, Ints]]:
+        """Cross-validation splits with units whole, unless there is only one, and a binary target spread."""
+        units = self.units if self.units is not None and np.ptp(self.units) else None
+        return splits(
+            assign_folds(len(self.y), n_folds, rng, arm=self.y if self.binary else None, units=units)
+        )

@@ -1,0 +1,58 @@
+"""Numbers as text, and users' text made harmless for each place that we write it."""
+
+import math
+import re
+from typing import Any
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_LATEX = {
+    **{character: "\\" + character for character in "&%$#_{}"},
+    **{character: "{" + character + "}" for character in "[]*"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+}
+
+
+def format_number(value: float) -> str:
+    """About four significant digits, with separators in large numbers."""
+    if math.isnan(value):
+        return "n/a"
+    if value == 0 or not 1e-4 <= abs(value) < 1e15:
+        return f"{value + 0:.3g}"
+    decimals = 3 - math.floor(math.log10(abs(value))) - (abs(value) < 1)
+    return f"{value:,.{max(decimals, 0)}f}"
+
+
+def format_p(value: float) -> str:
+    if math.isnan(value):
+        return "n/a"
+    return "<0.001" if value < 0.001 else f"{value:.3f}"
+
+
+def for_terminal(text: str) -> str:
+    """Spell out control characters, which could move the cursor or recolour the screen."""
+    return _CONTROL.sub(lambda match: match.group().encode("unicode_escape").decode(), text)
+
+
+def for_latex(text: str) -> str:
+    return "".join(_LATEX.get(character, character) for character in for_terminal(text))
+
+
+def for_markdown(text: str) -> str:
+    return (
+        re.sub(r"([\\`*_\[\]|$~#])", r"\\\1", for_terminal(text)).replace("&", "&amp;").replace("<", "&lt;")
+    )
+
+
+def for_spreadsheet(cell: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and re.match(r"[\t\r]|\s*[-=+@]", cell) else cell
+
+
+def for_plot(text: object) -> str:
+    """Matplotlib would read text between dollar signs as mathematics."""
+    return for_terminal(str(text)).replace("$", r"\$")
