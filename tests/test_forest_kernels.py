@@ -14,9 +14,10 @@ from hte_dask.forest.kernels.records import (
     WEIGHTED_OUTCOME,
     new_routes,
     new_scratch,
+    padded,
 )
 from hte_dask.forest.kernels.sampling import FILLING, SPLITTING, UNDRAWN
-from hte_dask.forest.problem import Response, lay_out, make_plan, padded
+from hte_dask.forest.problem import Response, lay_out, make_plan
 from hte_dask.forest.settings import ForestSettings
 
 
@@ -27,7 +28,9 @@ def grow(X, response, settings, seed, clusters=None, tree=0, trees_per_bag=1):
     plan.candidate_counts[:] = len(training.first_column) - 1
     scratch, sums = new_scratch(training, plan), np.zeros((len(X), 4))
     routes = new_routes(len(X), len(X) + 1)
-    sum_leaf_moments(training, plan, tree, tree + 1, padded(training.by_column), 0, scratch, routes, sums)
+    sum_leaf_moments(
+        training, plan, tree, tree + 1, padded(encode(learn_bins(X), X)), scratch, routes, sums, sums[:0]
+    )
     return scratch.role, sums
 
 
@@ -83,7 +86,7 @@ def is_honest_tree(found, X, response, settings, splitting, filling, reaching):
 @given(
     seed=st.integers(0, 2**32),
     n_rows=st.sampled_from([12, 60, 250, 500]),
-    levels=st.lists(st.sampled_from([1, 2, 5, 30, 255]), min_size=1, max_size=6),
+    levels=st.lists(st.sampled_from([1, 2, 2, 5, 30, 255]), min_size=1, max_size=6),
     missing=st.booleans(),
     min_node_size=st.integers(2, 6),
     alpha=st.sampled_from([0, 0.051, 0.21]),
@@ -92,7 +95,7 @@ def test_a_tree_equals_its_brute_force_twin(target, seed, n_rows, levels, missin
     rng = np.random.default_rng(seed)
     X = rng.integers(0, levels, (n_rows, len(levels))).astype(float)
     X[(rng.random(n_rows) < 0.2) & missing, 0] = np.nan
-    w = rng.integers(0, 2, n_rows) - rng.uniform(0.3, 0.7, n_rows)
+    w = rng.integers(0, 2, n_rows) - rng.choice(rng.uniform(0.3, 0.7, [2, 500][seed % 2]), n_rows)
     y = rng.normal(size=n_rows) + w * (X[:, -1] > 0)
     if target < EFFECT:
         response = Response.mean(y, None if target == OUTCOME else rng.uniform(0.1, 3, n_rows))
@@ -145,3 +148,14 @@ def test_a_common_value_leaves_the_bins_to_the_others():
     assert counts[0] < 90_010
     assert len(counts) > 250
     assert counts[1:].max() < 60
+
+
+@pytest.mark.parametrize("levels", [2, 9])
+def test_a_tree_on_many_columns_equals_its_twin(levels):
+    rng = np.random.default_rng(levels)
+    X, w = rng.integers(0, levels, (400, 70)).astype(float), rng.integers(0, 2, 400) - 0.5
+    response, settings = Response.slope(rng.normal(size=400), w), ForestSettings(min_node_size=3, alpha=0.051)
+    role, found = grow(X, response, settings, 0)
+    assert is_honest_tree(
+        found, X, response, settings, role == SPLITTING, role == FILLING, np.ones(400, bool)
+    )

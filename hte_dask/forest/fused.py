@@ -10,11 +10,11 @@ from collections.abc import Callable
 import numpy as np
 
 from hte_dask.arrays import Floats, Ints
-from hte_dask.forest.binning import encode, learn_bins
+from hte_dask.forest.binning import encode, learn_bins, merge_equal_rows
 from hte_dask.forest.kernels.compiling import announcing_compilation
 from hte_dask.forest.kernels.fusing import sum_leaf_moments
-from hte_dask.forest.kernels.records import aligned_zeros, new_routes, new_scratch
-from hte_dask.forest.problem import Response, lay_out, make_plan, padded
+from hte_dask.forest.kernels.records import aligned_zeros, new_routes, new_scratch, padded
+from hte_dask.forest.problem import Response, lay_out, make_plan
 from hte_dask.forest.settings import ForestSettings
 
 
@@ -78,13 +78,19 @@ def _fit_predict(
     training = lay_out(columns, X, response, clusters)
     plan = make_plan(training, response.target, settings, seed)
     queries = encode(columns, X_query)
-    if out_of_bag:
-        queries = np.hstack([training.by_column, queries])
-    n_queries = queries.shape[1]
-    sums = aligned_zeros((n_queries, 4), np.float64)
-    scratch, routes = new_scratch(training, plan), new_routes(n_queries, len(X) + 1)
-    n_trees = int(settings.n_trees)
-    sum_leaf_moments(training, plan, 0, n_trees, padded(queries), len(X) * out_of_bag, scratch, routes, sums)
-    predictions = response.solve(sums / n_trees)
-    overall = np.nan_to_num(response.solve(training.moments.mean(axis=0, keepdims=True)), nan=response.offset)
+    examples, kind = merge_equal_rows(queries) or (slice(None), slice(None))
+    queries = queries[:, examples]
+    sums = aligned_zeros((queries.shape[1], 4), np.float64)
+    out_of_bag_sums = aligned_zeros((len(X) if out_of_bag else 0, 4), np.float64)
+    queries = padded(np.hstack([queries, training.codes.T]) if out_of_bag else queries)
+    scratch = new_scratch(training, plan)
+    routes = new_routes(queries.shape[1], len(scratch.leaves))
+    n_trees, step = int(settings.n_trees), 1 + 10**7 // len(X)
+    for first in range(0, n_trees, step):  # back in Python every second or so, where Ctrl-C is noticed
+        stop = min(first + step, n_trees)
+        sum_leaf_moments(training, plan, first, stop, queries, scratch, routes, sums, out_of_bag_sums)
+    predictions = response.solve(np.vstack([out_of_bag_sums, sums[kind]]) / n_trees)
+    overall = np.nan_to_num(
+        response.solve(response.moments().mean(axis=0, keepdims=True)), nan=response.offset
+    )
     return np.where(np.isnan(predictions), overall, predictions)

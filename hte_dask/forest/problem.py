@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hte_dask.arrays import Floats, Ints
-from hte_dask.forest.binning import CodedColumn, encode
+from hte_dask.forest.binning import CodedColumn, encode, merge_equal_rows
 from hte_dask.forest.kernels.records import (
     EFFECT,
     OUTCOME,
@@ -14,10 +14,11 @@ from hte_dask.forest.kernels.records import (
     WEIGHTED_OUTCOME,
     Plan,
     Training,
-    aligned_zeros,
+    padded,
 )
-from hte_dask.forest.kernels.routing import SWEEP_WIDTH
 from hte_dask.forest.settings import ForestSettings
+
+_MOST_CANDIDATES = 30_000  # the split search numbers its candidates in float32
 
 
 @dataclass(frozen=True)
@@ -46,10 +47,7 @@ class Response:
 
     def moments(self) -> Floats:
         """Each row's share of the sums that `solve` takes."""
-        y, w = self.y, self.w
-        moments = aligned_zeros((len(y), 4), np.float64)
-        moments[:, 0], moments[:, 1], moments[:, 2], moments[:, 3] = y, w, y * w, w * w
-        return moments
+        return np.column_stack([self.y, self.w, self.y * self.w, self.w * self.w])
 
     def solve(self, means: Floats) -> Floats:
         """Predictions from the leaves' moments, averaged over trees; NaN where they decide nothing."""
@@ -73,15 +71,17 @@ def _standardise(values: Floats) -> tuple[Floats, float, float]:
 def lay_out(columns: list[CodedColumn], X: Floats, response: Response, clusters: Ints | None) -> Training:
     """The training rows as the kernels read them."""
     by_column = encode(columns, X)
+    examples, cell = merge_equal_rows(by_column, response.w) or (slice(None), [])
     covariates = [column.covariate for column in columns]
     return Training(
-        by_row=np.ascontiguousarray(by_column.T),
-        by_column=by_column,
+        codes=padded(by_column.T[examples]),
+        w=response.w[examples],
+        y=response.y,
+        cell=np.array(cell, np.uint32),
+        cluster=np.unique([] if clusters is None else clusters, return_inverse=True)[1].astype(np.uint32),
         n_codes=np.array([column.n_codes for column in columns], np.uint32),
         first_column=np.flatnonzero(np.diff([-1, *covariates, X.shape[1]])).astype(np.uint32),
-        responses=np.column_stack([response.y, response.w]).astype(np.float32),
-        moments=response.moments(),
-        cluster=np.unique([] if clusters is None else clusters, return_inverse=True)[1].astype(np.uint32),
+        first_binary=sum(column.n_codes > 2 for column in columns),
     )
 
 
@@ -89,7 +89,7 @@ def make_plan(
     training: Training, target: int, settings: ForestSettings, seed: int, trees_per_bag: int = 1
 ) -> Plan:
     """Turn the settings into counts for these rows. Every tree has a unit to fill its leaves."""
-    n_units = int(training.cluster.max()) + 1 if len(training.cluster) else len(training.by_row)
+    n_units = int(training.cluster.max()) + 1 if len(training.cluster) else len(training.y)
     n_drawn = max(int(settings.sample_fraction * n_units), 1)
     return Plan(
         seed=np.uint64(seed),
@@ -109,12 +109,4 @@ def _candidate_counts(n_covariates: int, mtry: int | None) -> Ints:
     mean = max(min(n_covariates, mtry or math.ceil(math.sqrt(n_covariates) + 20)), 1)
     log_probability = np.cumsum([-mean, *np.log(mean / np.arange(1, n_covariates))])
     counts = np.searchsorted(np.cumsum(np.exp(log_probability)), (np.arange(1024) + 0.5) / 1024)
-    return np.minimum(np.maximum(counts, 1), n_covariates).astype(np.uint32)
-
-
-def padded(codes: Ints) -> Ints:
-    """Codes by column, with room for the kernels to read whole vectors of rows."""
-    n_columns, n_rows = codes.shape
-    room = aligned_zeros((n_columns, (n_rows // SWEEP_WIDTH + 1) * SWEEP_WIDTH), np.uint8)
-    room[:, :n_rows] = codes
-    return room
+    return np.minimum(np.maximum(counts, 1), min(n_covariates, _MOST_CANDIDATES)).astype(np.uint32)

@@ -9,18 +9,24 @@ from hte_dask.arrays import Floats, Ints
 # What a split tries to predict.
 OUTCOME, WEIGHTED_OUTCOME, EFFECT, TREATMENT = range(4)
 N_CODES = 256
+SLACK = 64  # spare bytes or rows after an array, so that its end can be read as a whole vector
 
 
 class Training(NamedTuple):
-    """The training rows of a forest. A covariate with missing values has two adjacent coded columns."""
+    """The training rows of a forest.
 
-    by_row: Ints  # uint8 (rows, columns)
-    by_column: Ints  # uint8 (columns, rows): the same codes
+    Rows that agree in their codes and in w form a cell, which trees handle as one. A covariate with missing
+    values has two adjacent columns of codes. Columns with only two codes come last.
+    """
+
+    codes: Ints  # uint8 (cells, columns)
+    w: Floats  # (cells,): the treatment, or the weight
+    y: Floats  # (rows,)
+    cell: Ints  # uint32 (rows,); empty if every row is its own
+    cluster: Ints  # uint32 (rows,), counted from 0; empty if every row is its own
     n_codes: Ints  # uint32 (columns,)
     first_column: Ints  # uint32 (covariates + 1,): where each covariate's columns start
-    responses: Floats  # float32 (rows, 2): the outcome, and the treatment or the weight
-    moments: Floats  # float64 (rows, 4): what the leaves average
-    cluster: Ints  # uint32 (rows,), counted from 0; empty if every row is its own
+    first_binary: int
 
 
 class Plan(NamedTuple):
@@ -37,21 +43,31 @@ class Plan(NamedTuple):
     candidate_counts: Ints  # uint32: equally likely numbers of covariates to try in a node
 
 
+class Sample(NamedTuple):
+    """A compact copy of the cells that place a tree's splits, or of those that fill its leaves."""
+
+    codes: Ints  # uint8 (cells, columns)
+    values: Floats  # (cells, 4): mean y, w, the number of rows, 0
+    order: Ints  # uint32 (2, cells): a node is a span of one side, and its children that span of the other
+
+
 class Scratch(NamedTuple):
     """One thread's working memory, which ends up holding the tree that it grew last."""
 
-    units: Ints
+    draws: Ints
     role: Ints
-    splitting_rows: Ints
-    filling_rows: Ints
+    tally: Floats
+    splitting: Sample
+    filling: Sample
     pending: Ints
     covariates: Ints
     candidates: Ints
-    row_sums: Floats
+    binary_names: Floats
+    terms: Floats
     packed_codes: Ints
     histogram: Floats
     splits: Ints  # uint32 (splits, 3): the leaf split, the column, and the highest code that stays in it
-    leaves: Floats  # (splits + 1, 4): mean moments. Split k moves the higher codes to a new leaf, k + 1
+    leaves: Floats  # (splits + 1, 4): means of y, w, y w, w². Split k moves the higher codes to leaf k + 1
 
 
 class Routes(NamedTuple):
@@ -59,34 +75,52 @@ class Routes(NamedTuple):
 
     leaf: Ints
     small_leaf: Ints
-    rows: Ints
+    order: Ints
     spans: Ints
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:
-    """Zeros that start on a cache line, so that no vector straddles two."""
+    """Zeros that start on a cache line, so that no vector straddles two, then `SLACK` more bytes."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + 64, np.uint8)
+    memory = np.zeros(64 + size + SLACK, np.uint8)
     start = -memory.ctypes.data % 64
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
+def padded(codes: Ints) -> Ints:
+    """A copy of the codes that the kernels can read in whole vectors."""
+    copy = aligned_zeros(codes.shape, np.uint8)
+    copy[:] = codes
+    return copy
+
+
 def new_scratch(training: Training, plan: Plan) -> Scratch:
     """Room to grow any tree of this forest."""
-    n_rows, n_columns = training.by_row.shape
+    n_cells, n_columns = training.codes.shape
+    most_cells = n_cells if len(training.cluster) else min(n_cells, plan.n_drawn)
+    splitting, filling = (
+        Sample(
+            codes=aligned_zeros((most_cells, n_columns), np.uint8),
+            values=aligned_zeros((most_cells, 4), np.float64),
+            order=np.zeros((2, len(training.y) + 2), np.uint32),
+        )
+        for _ in range(2)
+    )
     return Scratch(
-        units=np.zeros(plan.n_units, np.uint32),
+        draws=np.zeros(plan.n_units // 2 + 1, np.uint64),
         role=np.zeros(plan.n_units, np.uint8),
-        splitting_rows=np.zeros((2, n_rows + 1), np.uint32),
-        filling_rows=np.zeros((2, n_rows + 1), np.uint32),
-        pending=np.zeros((n_rows + 1, 6), np.int64),
+        tally=aligned_zeros((n_cells, 2), np.float64),
+        splitting=splitting,
+        filling=filling,
+        pending=np.zeros((most_cells, 6), np.int64),
         covariates=np.zeros(len(training.first_column) - 1, np.uint32),
-        candidates=np.zeros((2, n_columns + 4), np.uint32),
-        row_sums=aligned_zeros((n_rows, 4), np.float32),
-        packed_codes=aligned_zeros((n_rows + 8, 4), np.uint8),
+        candidates=np.zeros((3, n_columns + SLACK), np.uint32),
+        binary_names=np.zeros(n_columns + SLACK, np.float32),
+        terms=aligned_zeros((most_cells + SLACK, 4), np.float32),
+        packed_codes=aligned_zeros((most_cells, 4), np.uint8),
         histogram=aligned_zeros((N_CODES, 4, 4), np.float32),
-        splits=np.zeros((n_rows, 3), np.uint32),
-        leaves=aligned_zeros((n_rows + 1, 4), np.float64),
+        splits=np.zeros((most_cells, 3), np.uint32),
+        leaves=aligned_zeros((most_cells, 4), np.float64),
     )
 
 
@@ -94,7 +128,7 @@ def new_routes(n_rows: int, most_leaves: int) -> Routes:
     """Room to send this many rows down a tree."""
     return Routes(
         leaf=np.zeros(n_rows, np.uint32),
-        small_leaf=aligned_zeros((n_rows + 64,), np.uint8),
-        rows=np.zeros((2, n_rows + 1), np.uint32),
+        small_leaf=aligned_zeros((n_rows,), np.uint8),
+        order=np.zeros((2, n_rows), np.uint32),
         spans=np.zeros((most_leaves, 3), np.uint32),
     )

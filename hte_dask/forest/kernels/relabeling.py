@@ -1,22 +1,36 @@
-"""Turn a node's rows into the four numbers that the split search adds up, and the limits on their sums.
+"""Turn each of a node's cells into the four terms that the split search adds up.
 
-They are the row's label, centred so that the node's labels sum to zero; its weight; whether its
-treatment lies below the node's mean; and its size, of which each child must keep the share `alpha`.
+They are the cell's label, centred so that the node's labels sum to zero; its weight; the part of that weight
+whose treatment lies below the node's mean; and its size, of which each child must keep the share `alpha`.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hte_dask.arrays import Floats, Ints
 from hte_dask.forest.kernels.compiling import kernel
 from hte_dask.forest.kernels.records import TREATMENT, WEIGHTED_OUTCOME, Plan
+from hte_dask.forest.kernels.vectors import (
+    astype,
+    deinterleave,
+    full,
+    interleave,
+    load,
+    short_loop,
+    store,
+    total,
+    where,
+)
+
+_ONLY_Y = np.array([1.0, 0, 0, 0])
+_Y_AND_W = np.array([1.0, 1, 0, 0])
 
 
 class Node(NamedTuple):
     """A node's totals, and the least that each child must hold."""
 
-    can_split: bool
+    can_split: bool | np.bool_
     weight: float
     low: float  # weight with a treatment below the mean; the rest is high
     size: float
@@ -26,49 +40,79 @@ class Node(NamedTuple):
 
 
 @kernel
-def label_outcomes(responses: Floats, rows: Ints, plan: Plan, row_sums: Floats) -> Node:
-    """Label each row with its weighted outcome. A row's size is 1."""
-    weight = total = 0.0
-    for i in range(len(rows)):
-        row_weight = np.float64(responses[rows[i], 1])
-        weight += row_weight
-        total += row_weight * responses[rows[i], 0]
-    mean = total / weight
-    varies = False
-    for i in range(len(rows)):
-        outcome, row_weight = responses[rows[i], 0], responses[rows[i], 1]
-        varies |= outcome != responses[rows[0], 0]
-        row_sums[i, 0] = row_weight * (outcome - mean)
-        row_sums[i, 1] = row_weight
-        row_sums[i, 2] = 0
-        row_sums[i, 3] = 1
-    min_weight = 1e-4 * weight if plan.target == WEIGHTED_OUTCOME else 0.0  # above float32's rounding
-    min_rows = max(np.ceil(plan.alpha * len(rows)), 1.0)
-    return Node(varies and weight > 0, weight, 0.0, float(len(rows)), 0.0, min_weight, min_rows)
+def _gather(values: Floats, cells: Ints, shifted: Any, terms: Floats) -> None:
+    """Copy the cells' values to `terms`, followed by sixteen cells without rows.
+
+    The `shifted` ones are measured from the first cell's, so that float32 keeps their differences.
+    """
+    origin = load(values, 4 * cells[0], 4) * shifted
+    for i in range(len(cells)):
+        short_loop()
+        store(terms, 4 * i, astype(load(values, 4 * cells[i], 4) - origin, np.float32))
+    store(terms, 4 * len(cells), full(64, np.float32(0)))
 
 
 @kernel
-def label_effects(responses: Floats, rows: Ints, plan: Plan, row_sums: Floats) -> Node:
-    """Label each row with its pull on the node's slope, or with its treatment. Its size is w²."""
-    sum_y = sum_w = sum_yw = sum_ww = 0.0
-    first_y, first_w = np.float64(responses[rows[0], 0]), np.float64(responses[rows[0], 1])
-    for i in range(len(rows)):
-        y, w = responses[rows[i], 0] - first_y, responses[rows[i], 1] - first_w
-        sum_y += y
-        sum_w += w
-        sum_yw += y * w
-        sum_ww += w * w
-    n = float(len(rows))
-    size = sum_ww - sum_w * sum_w / n
-    slope = (sum_yw - sum_y * sum_w / n) / size
-    mean_y, mean_w = first_y + sum_y / n, first_w + sum_w / n
-    n_low = 0
-    for i in range(len(rows)):
-        y, w = responses[rows[i], 0] - mean_y, responses[rows[i], 1] - mean_w
-        row_sums[i, 0] = w if plan.target == TREATMENT else w * (y - slope * w)
-        row_sums[i, 1] = 1
-        row_sums[i, 2] = w < 0
-        row_sums[i, 3] = w * w
-        n_low += w < 0
-    least = float(plan.min_node_size)
-    return Node(min(n_low, n - n_low) >= 2 * least, n, float(n_low), size, least, least, plan.alpha * size)
+def _sixteen_cells(terms: Floats, at: int) -> Any:
+    """The y, w and counts that start at this offset."""
+    quarters = (
+        load(terms, at, 16),
+        load(terms, at + 16, 16),
+        load(terms, at + 32, 16),
+        load(terms, at + 48, 16),
+    )
+    return deinterleave(*quarters)[:3]
+
+
+@kernel
+def label_outcomes(values: Floats, cells: Ints, plan: Plan, terms: Floats) -> Node:
+    """Label each cell with its weighted outcome. Its size is its number of rows."""
+    _gather(values, cells, load(_ONLY_Y, 0, 4), terms)
+    sum_weight = sum_y = full(16, 0.0)
+    sum_count = spread = zero = full(16, np.float32(0))
+    for at in range(0, 4 * len(cells), 64):
+        short_loop()
+        y, w, count = _sixteen_cells(terms, at)
+        sum_weight = sum_weight + astype(count * w, np.float64)
+        sum_y = sum_y + astype(count * w * y, np.float64)
+        sum_count = sum_count + count
+        spread = spread + count * w * y * y
+    weight, n = total(sum_weight), np.float64(total(sum_count))
+    mean = total(sum_y) / weight
+    for at in range(0, 4 * len(cells), 64):
+        short_loop()
+        y, w, count = _sixteen_cells(terms, at)
+        store(terms, at, interleave(count * w * (y - mean), count * w, zero, count))
+    min_weight = 1e-4 * weight if plan.target == WEIGHTED_OUTCOME else 0.0  # above float32's rounding
+    can_split = n > plan.min_node_size and total(spread) > 0
+    return Node(can_split, weight, 0.0, n, 0.0, min_weight, max(np.ceil(plan.alpha * n), 1.0))
+
+
+@kernel
+def label_effects(values: Floats, cells: Ints, plan: Plan, terms: Floats) -> Node:
+    """Label each cell with its pull on the node's slope, or with its treatment. Its size sums w²."""
+    _gather(values, cells, load(_Y_AND_W, 0, 4), terms)
+    sum_y = sum_w = sum_yw = sum_ww = full(16, 0.0)
+    sum_count = sum_low = full(16, np.float32(0))
+    for at in range(0, 4 * len(cells), 64):
+        short_loop()
+        y, w, count = _sixteen_cells(terms, at)
+        sum_count = sum_count + count
+        sum_y = sum_y + astype(count * y, np.float64)
+        sum_w = sum_w + astype(count * w, np.float64)
+        sum_yw = sum_yw + astype(count * w * y, np.float64)
+        sum_ww = sum_ww + astype(count * w * w, np.float64)
+    n = np.float64(total(sum_count))
+    mean_y, mean_w = total(sum_y) / n, total(sum_w) / n
+    size = total(sum_ww) - n * mean_w * mean_w
+    slope = (total(sum_yw) - n * mean_y * mean_w) / size
+    for at in range(0, 4 * len(cells), 64):
+        short_loop()
+        y, w, count = _sixteen_cells(terms, at)
+        y, w = y - mean_y, w - mean_w
+        label = count * w if plan.target == TREATMENT else count * w * (y - w * slope)
+        low = where(full(16, np.float32(0)) > w, count, 0)
+        store(terms, at, interleave(label, count, low, count * w * w))
+        sum_low = sum_low + low
+    n_low, least = np.float64(total(sum_low)), np.float64(plan.min_node_size)
+    return Node(min(n_low, n - n_low) >= 2 * least, n, n_low, size, least, least, plan.alpha * size)

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from hte_dask.arrays import Ints
+from hte_dask.arrays import Floats, Ints
 from hte_dask.forest.kernels.compiling import kernel, signed
-from hte_dask.forest.kernels.records import TREATMENT, Plan, Scratch, Training
+from hte_dask.forest.kernels.records import TREATMENT, Plan, Sample, Scratch, Training
+from hte_dask.forest.kernels.vectors import load, short_loop, store
 
-UNDRAWN, SPLITTING, FILLING = 0, 1, 2
+UNDRAWN, FILLING, SPLITTING = 0, 1, 2
 _FEW_CODES = 40
 
 
@@ -20,15 +21,17 @@ def random_bits(key: np.uint64, number: int) -> np.uint64:
 
 
 @kernel
-def _below(bits: np.uint64, limit: int) -> np.uint64:
-    return ((bits >> np.uint64(32)) * np.uint64(limit)) >> np.uint64(32)
+def _scaled(bits: np.uint64, limit: int | np.uint64) -> np.uint64:
+    """A whole number below `limit`, from 32 random bits."""
+    return (np.uint64(np.uint32(bits)) * np.uint64(limit)) >> np.uint64(32)
 
 
 @kernel
 def _shuffle_front(items: Ints, n_items: int, n_chosen: int, key: np.uint64) -> None:
     """Move a random `n_chosen` of the first `n_items` to the front, in random order."""
     for i in range(n_chosen):
-        other = np.uint64(i) + _below(random_bits(key, i), n_items - i)
+        short_loop()
+        other = np.uint64(i) + _scaled(random_bits(key, i), n_items - i)
         items[i], items[other] = items[other], items[i]
 
 
@@ -39,54 +42,142 @@ def tree_key(plan: Plan, tree: int) -> np.uint64:
 
 
 @kernel
-def draw_units(plan: Plan, tree: int, units: Ints, role: Ints) -> None:
-    """Give each unit its role in the tree."""
-    n_eligible = plan.n_units
-    for unit in range(plan.n_units):
-        units[unit] = unit
-    if plan.trees_per_bag > 1:
-        n_eligible = max(plan.n_units // 2, plan.n_drawn)
-        bag_key = random_bits(plan.seed, 2 * (tree // plan.trees_per_bag) + 1)
-        _shuffle_front(units, plan.n_units, n_eligible, bag_key)
-    _shuffle_front(units, n_eligible, plan.n_drawn, random_bits(tree_key(plan, tree), 0))
-    for unit in range(plan.n_units):
-        role[unit] = UNDRAWN
-    for i in range(plan.n_drawn):
-        role[units[i]] = SPLITTING if i < plan.n_splitting else FILLING
+def _fill_with_bits(key: np.uint64, draws: Ints) -> None:
+    for i in range(len(draws)):
+        draws[i] = random_bits(key, i)
 
 
 @kernel
-def list_drawn_rows(training: Training, plan: Plan, scratch: Scratch) -> tuple[int, int]:
-    """List the rows that place the splits and those that fill the leaves, in memory order; count both."""
-    splitting, filling = scratch.splitting_rows[0], scratch.filling_rows[0]
-    filling_role = SPLITTING if plan.target == TREATMENT else FILLING  # splits that never saw the outcome
-    clustered = len(training.cluster) > 0
-    n_splitting = n_filling = np.uint64(0)
-    for row in range(len(training.by_row)):
-        role = scratch.role[training.cluster[row]] if clustered else scratch.role[row]
-        splitting[n_splitting] = filling[n_filling] = row
-        n_splitting += np.uint64(role == SPLITTING)
-        n_filling += np.uint64(role == filling_role)
-    return signed(n_splitting), signed(n_filling)
+def _draw_bag(plan: Plan, bag: int, draws: Ints, in_bag: Ints) -> np.uint64:
+    """Mark the half-sample that the bag's trees share, and say how large it is."""
+    _fill_with_bits(random_bits(plan.seed, 2 * bag + 1), draws)
+    bits = draws.view(np.uint32)
+    places = size = np.uint64(max(plan.n_units // 2, plan.n_drawn))
+    for unit in range(plan.n_units):
+        in_bag[unit] = drawn = np.uint64(_scaled(bits[unit], plan.n_units - unit) < places)
+        places -= drawn
+    return size
 
 
 @kernel
-def draw_candidates(training: Training, plan: Plan, scratch: Scratch, key: np.uint64) -> int:
-    """Choose a node's columns into `scratch.candidates[0]`, and count them.
+def _draw_units(plan: Plan, tree: int, scratch: Scratch) -> None:
+    """Give each unit in turn its role, with the chance (places left) / (units left), and list it."""
+    role, bits, bagged = scratch.role, scratch.draws.view(np.uint32), plan.trees_per_bag > 1
+    splitting, filling = scratch.splitting.order[0], scratch.filling.order[0]
+    units_left = np.uint64(plan.n_units)
+    if bagged:
+        units_left = _draw_bag(plan, tree // plan.trees_per_bag, scratch.draws, role)
+    _fill_with_bits(random_bits(tree_key(plan, tree), 0), scratch.draws)
+    places, splitting_places = np.uint64(plan.n_drawn), np.uint64(plan.n_splitting)
+    for unit in range(plan.n_units):
+        eligible = np.uint64(role[unit]) if bagged else np.uint64(1)
+        ticket = _scaled(bits[unit], units_left) | (eligible - np.uint64(1))
+        drawn, splits = np.uint64(ticket < places), np.uint64(ticket < splitting_places)
+        role[unit] = drawn + splits
+        # The lists fill from the end. A unit that is not drawn is overwritten, or lands in the spare slot 0.
+        splitting[splitting_places] = filling[places - splitting_places] = unit
+        units_left -= eligible
+        places -= drawn
+        splitting_places -= splits
 
-    They are searched four at a time, at the cost of the one with most codes, so those with few go last.
+
+@kernel
+def role_of(training: Training, role: Ints, row: int) -> int:
+    """A row's role, which is its cluster's if there are clusters."""
+    return role[training.cluster[row]] if len(training.cluster) else role[row]
+
+
+@kernel
+def _merge_rows(training: Training, n_rows: int, sample: Sample, tally: Floats) -> int:
+    """Replace the listed rows by their cells, note those cells' values, and count them."""
+    listed, n_cells = sample.order[0][1:], 0
+    for i in range(n_rows):
+        cell = training.cell[listed[i]]
+        tally[cell, 0] += 1
+        tally[cell, 1] += training.y[listed[i]]
+    for cell in range(len(tally)):
+        listed[n_cells] = cell
+        n_cells += tally[cell, 0] > 0
+    for i in range(n_cells):
+        counted, values = tally[listed[i]], sample.values[i]
+        values[0], values[1], values[2] = counted[1] / counted[0], training.w[listed[i]], counted[0]
+        counted[0] = counted[1] = 0
+    return n_cells
+
+
+@kernel
+def _copy_cells(training: Training, n_rows: int, sample: Sample, tally: Floats) -> int:
+    """Fill the sample from the rows that its order lists, and count its cells."""
+    listed, n_columns, n_cells = sample.order[0][1:], training.codes.shape[1], n_rows
+    if len(training.cell):
+        n_cells = _merge_rows(training, n_rows, sample, tally)
+    else:
+        for i in range(n_rows):
+            short_loop()
+            row, values = listed[i], sample.values[i]
+            values[0], values[1], values[2] = training.y[row], training.w[row], 1
+    # The last 32 columns spill into the next cell's first, so they are copied before those.
+    for column in range((n_columns - 1) // 32 * 32, -1, -32):
+        for i in range(n_cells):
+            store(
+                sample.codes, i * n_columns + column, load(training.codes, listed[i] * n_columns + column, 32)
+            )
+    for i in range(n_cells):
+        sample.order[0, i] = i
+    return n_cells
+
+
+@kernel
+def _list_rows(training: Training, role: Ints, wanted: int, sample: Sample) -> int:
+    listed, n_rows = sample.order[0][1:], np.uint64(0)
+    for row in range(len(training.y)):
+        listed[n_rows] = row
+        n_rows += np.uint64(role_of(training, role, row) == wanted)
+    return signed(n_rows)
+
+
+@kernel
+def draw_samples(training: Training, plan: Plan, tree: int, scratch: Scratch) -> tuple[int, int]:
+    """Fill the tree's splitting and filling samples, and count the cells of each."""
+    _draw_units(plan, tree, scratch)
+    n_splitting, n_filling = plan.n_splitting, plan.n_drawn - plan.n_splitting
+    if len(training.cluster) or plan.target == TREATMENT:
+        filling_role = SPLITTING if plan.target == TREATMENT else FILLING  # splits that never saw the outcome
+        n_splitting = _list_rows(training, scratch.role, SPLITTING, scratch.splitting)
+        n_filling = _list_rows(training, scratch.role, filling_role, scratch.filling)
+    return (
+        _copy_cells(training, n_splitting, scratch.splitting, scratch.tally),
+        _copy_cells(training, n_filling, scratch.filling, scratch.tally),
+    )
+
+
+@kernel
+def draw_candidates(training: Training, plan: Plan, scratch: Scratch, key: np.uint64) -> tuple[int, int]:
+    """List a node's columns in `scratch.candidates[0]`; say where the binary ones start, and where they end.
+
+    The others are searched four at a time, at the cost of the one with most codes, so those with many go
+    first. Otherwise the order is random, since it settles ties.
     """
-    covariates, chosen, deferred = scratch.covariates, scratch.candidates[0], scratch.candidates[1]
-    n_covariates = signed(plan.candidate_counts[_below(key, len(plan.candidate_counts))])
+    covariates = scratch.covariates
+    many, few, binary = scratch.candidates[0], scratch.candidates[1], scratch.candidates[2]
+    n_covariates = signed(plan.candidate_counts[_scaled(key, len(plan.candidate_counts))])
     _shuffle_front(covariates, len(covariates), n_covariates, key)
-    n_chosen = n_deferred = np.uint64(0)
+    n_many = n_few = n_binary = np.uint64(0)
     for i in range(n_covariates):
-        covariate = covariates[i]
-        for column in range(training.first_column[covariate], training.first_column[covariate + 1]):
-            chosen[n_chosen] = deferred[n_deferred] = column
-            n_chosen += np.uint64(training.n_codes[column] > _FEW_CODES)
-            n_deferred += np.uint64(training.n_codes[column] <= _FEW_CODES)
-    for i in range(signed(n_deferred)):
-        chosen[n_chosen] = deferred[i]
-        n_chosen += np.uint64(1)
-    return signed(n_chosen)
+        for column in range(training.first_column[covariates[i]], training.first_column[covariates[i] + 1]):
+            short_loop()
+            many[n_many] = few[n_few] = binary[n_binary] = column
+            n_codes = training.n_codes[column]
+            n_many += np.uint64(n_codes > _FEW_CODES)
+            n_few += np.uint64((n_codes > 2) & (n_codes <= _FEW_CODES))
+            n_binary += np.uint64(n_codes == 2)
+    n_ordered = _append(many, signed(n_many), few, signed(n_few))
+    return n_ordered, _append(many, n_ordered, binary, signed(n_binary))
+
+
+@kernel
+def _append(items: Ints, n_items: int, more: Ints, n_more: int) -> int:
+    for i in range(0, max(n_more, 1), 16):
+        short_loop()
+        store(items, n_items + i, load(more, i, 16))
+    return n_items + n_more

@@ -88,6 +88,17 @@ _define_operator(operator.ge, _comparison(">="), compares=True)
 _define_operator(operator.gt, _comparison(">"), compares=True)
 
 
+@intrinsic
+def short_loop(typing: Any) -> Any:
+    """Stop LLVM from unrolling the enclosing loop, which in small nodes only adds mispredicted branches."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        nothing = ir.InlineAsm(ir.FunctionType(ir.VoidType(), []), "", "", side_effect=True)
+        builder.call(nothing, [], attrs=("convergent", "nounwind"))
+
+    return types.void(), emit
+
+
 @intrinsic(prefer_literal=True)
 def load(typing: Any, array: Any, offset: Any, count: Any) -> Any:
     """`array.flat[offset : offset + count]`, for a constant count."""
@@ -132,14 +143,16 @@ def where(typing: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
 
 
 @intrinsic
-def to_float32(typing: Any, vector: Any) -> Any:
-    """Unsigned integers as floats."""
-    floats = Vector(types.float32, vector.count)
+def astype(typing: Any, vector: Any, dtype: Any) -> Any:
+    """Unsigned integers, or floats of the other width, as floats."""
+    floats = Vector(dtype.instance_type, vector.count)
+    widen = "fpext" if floats.dtype == types.float64 else "fptrunc"
+    convert = "uitofp" if isinstance(vector.dtype, types.Integer) else widen
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.uitofp(args[0], context.get_value_type(floats))
+        return getattr(builder, convert)(args[0], context.get_value_type(floats))
 
-    return floats(vector), emit
+    return floats(vector, dtype), emit
 
 
 @intrinsic
@@ -168,6 +181,32 @@ def deinterleave(typing: Any, first: Any, second: Any, third: Any, fourth: Any) 
         return context.make_tuple(builder, signature.return_type, parts)
 
     return types.UniTuple(first, 4)(first, second, third, fourth), emit
+
+
+@intrinsic
+def interleave(typing: Any, first: Any, second: Any, third: Any, fourth: Any) -> Any:
+    """One long vector of the four first lanes, then the four second lanes, and so on."""
+    count = first.count
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        front, back = (_shuffle(builder, args[i], args[i + 1], list(range(2 * count))) for i in (0, 2))
+        return _shuffle(builder, front, back, [part * count + i for i in range(count) for part in range(4)])
+
+    return Vector(first.dtype, 4 * count)(first, second, third, fourth), emit
+
+
+@intrinsic
+def total(typing: Any, vector: Any) -> Any:
+    """The sum of float lanes, by halves."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        rest, half = args[0], vector.count // 2
+        while half:
+            low, high = (_shuffle(builder, rest, rest, list(range(i, i + half))) for i in (0, half))
+            rest, half = builder.fadd(low, high), half // 2
+        return builder.extract_element(rest, _INDEX(0))
+
+    return vector.dtype(vector), emit
 
 
 @intrinsic
