@@ -10,6 +10,9 @@ from hte_dask.arrays import Floats
 
 Family = Literal["gaussian", "binomial", "poisson"]
 
+# A block of the design with this many cells stays in the processor's cache.
+_BLOCK_CELLS = 50_000
+
 
 def glm_mean(linear: Floats, family: Family) -> Floats:
     """The expected outcome at a linear predictor."""
@@ -25,6 +28,26 @@ def glm_loss(linear: Floats, y: Floats, weights: Floats, family: Family) -> floa
     if family == "poisson":
         return float(weights @ (glm_mean(linear, family) - y * linear))
     return float(weights @ (np.maximum(linear, 0) + np.log1p(np.exp(-np.abs(linear))) - y * linear))
+
+
+def glm_derivatives(
+    design: Floats, linear: Floats, y: Floats, weights: Floats, family: Family
+) -> tuple[Floats, Floats]:
+    """The log-likelihood's gradient and the information matrix, at a linear predictor."""
+    mean = glm_mean(linear, family)
+    curvature = (
+        weights if family == "gaussian" else weights * mean * (1 - mean if family == "binomial" else 1)
+    )
+    root, residual = np.sqrt(curvature), weights * (y - mean)
+    width = design.shape[1]
+    gradient, information = np.zeros(width), np.zeros((width, width))
+    block_rows = max(_BLOCK_CELLS // width, 2 * width)
+    for start in range(0, len(y), block_rows):
+        rows = slice(start, start + block_rows)
+        gradient += residual[rows] @ design[rows]
+        rooted = design[rows] * root[rows, None]
+        information += rooted.T @ rooted
+    return gradient, information
 
 
 def fit_glm(
@@ -52,13 +75,9 @@ def fit_glm(
 
     linear, loss = evaluate(coefficients)
     for _ in range(50):
-        mean = glm_mean(linear, family)
-        curvature = (
-            weights if family == "gaussian" else weights * mean * (1 - mean if family == "binomial" else 1)
-        )
-        rooted = design * np.sqrt(curvature)[:, None]
-        gradient = design.T @ (weights * (y - mean)) - ridge * coefficients
-        step = gram_inverse(rooted.T @ rooted + np.diag(ridge))[0] @ gradient
+        gradient, information = glm_derivatives(design, linear, y, weights, family)
+        gradient -= ridge * coefficients
+        step = gram_inverse(information + np.diag(ridge))[0] @ gradient
         if family == "gaussian" or step @ gradient < tolerance * (abs(loss) + 0.1):
             return coefficients + step
         for _ in range(60):

@@ -15,22 +15,31 @@ from hte_dask.seeds import derive_seed
 PROPENSITY_BOUND = 0.025
 
 
+def default_bound(d: Floats) -> float:
+    """How near 0 or 1 an estimated propensity may come: 0.025, or a quarter of a rare arm's share.
+
+    A fixed bound would move every row of a rare treatment, and make the standard errors far too small.
+    """
+    return min(PROPENSITY_BOUND, float(min(d.mean(), 1 - d.mean())) / 4)
+
+
 def cross_fit_propensity(
     treatment: Sample,
     folds: Ints,
     learner: Learner,
     seed: int,
     *,
-    bound: float = PROPENSITY_BOUND,
+    bound: float | None = None,
     n_cores: int | None = None,
     client: Any = None,
 ) -> Floats:
-    """Each row's probability of treatment, kept within `bound` of 0 and 1.
+    """Each row's probability of treatment, kept within `bound` (or `default_bound`) of 0 and 1.
 
     `treatment` is ``Sample(X, d, binary=True, units=units)``, and `folds` comes from `assign_folds`.
     """
     task = partial(_fit_propensity, learner=learner, seed=seed)
     parts = run_tasks(task, (treatment, folds), np.unique(folds).tolist(), n_cores=n_cores, client=client)
+    bound = default_bound(treatment.y) if bound is None else bound
     return in_row_order(parts, folds).clip(bound, 1 - bound)
 
 

@@ -1,0 +1,52 @@
+"""The first steps that `cate` and `tmle` share."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from hte_dask.arrays import Floats, Ints
+from hte_dask.data.folds import assign_folds
+from hte_dask.data.study import Study, load_study
+from hte_dask.engine.progress import say
+from hte_dask.errors import InputError, unknown_name
+from hte_dask.learners.base import Learner
+from hte_dask.learners.builtin import warm_up_forests
+from hte_dask.learners.sample import Sample
+from hte_dask.seeds import generator
+
+
+def load_two_arms(Y: Any, D: Any, treatment: Any, X: Any, data: Any, n_folds: int, **roles: Any) -> Study:
+    """The checked study, which has a treatment and enough of each arm for the folds."""
+    if D is not None and treatment is not None:
+        raise InputError("`D` and `treatment` are two names for one argument. Give only one.")
+    if D is None and treatment is None:
+        raise InputError("`D` (or `treatment`) is needed: the treatment's column.")
+    study = load_study(Y, treatment if D is None else D, X, data, **roles)
+    study.require_rows_for(n_folds)
+    return study
+
+
+def check_learner_params(learner_params: Iterable[str], names: list[str]) -> None:
+    for name in learner_params:
+        if name not in names:
+            raise unknown_name("learner in `learner_params`:", name, names)
+
+
+def announce(study: Study, learners: Iterable[Learner], progress: bool) -> None:
+    """Say what was read, and that the forest is compiling if it is."""
+    if progress:
+        say(study.account())
+    warm_up_forests(learners, lambda message: say(message, progress))
+
+
+def analysed_rows(study: Study) -> tuple[Sample, Floats, Ints | None]:
+    """The outcomes, treatment and clusters of the rows that the averages are about."""
+    assert study.d is not None
+    sample = Sample(study.X, study.y, study.binary, study.units).take(study.train)
+    return sample, study.d[study.train], None if study.clusters is None else study.clusters[study.train]
+
+
+def draw_folds(sample: Sample, d: Floats, n_folds: int, seed: int) -> Ints:
+    """Folds with clusters whole, and both the arms and a binary outcome's rarer value spread evenly."""
+    # A cluster takes the lowest stratum among its rows.
+    strata = (sample.y == (sample.y.mean() > 0.5)).astype(int) if sample.binary else None
+    return assign_folds(len(d), n_folds, generator(seed, "folds"), arm=d, strata=strata, units=sample.units)
