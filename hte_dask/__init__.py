@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 _NAMES_BY_MODULE = {
     "analysis.blp": ["blp", "blp_pred"],
     "analysis.clan": ["clan"],
+    "analysis.convergence": ["convergence"],
     "analysis.gates": ["gates", "gates_restricted", "gavs", "gavs_restricted"],
     "analysis.performance": ["learner_table"],
     "analysis.subgroups": ["subgroups"],
@@ -34,7 +35,7 @@ _NAMES_BY_MODULE = {
     "targeted.tmle": ["tmle"],
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
-__all__ = [*_MODULE_OF, "datasets"]  # noqa: PLE0604
+__all__ = [*_MODULE_OF, "datasets"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,8 @@
-"""Option records that check themselves and report a mistake as one `InputError`."""
+"""Options from calls and TOML files. A mistake in them is one `InputError`."""
 
+import os
+import tomllib
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,9 +15,7 @@ class Options(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True, defer_build=True)
 
     def __init__(self, **given: Any) -> None:
-        given = {
-            key: value.item() if isinstance(value, np.generic) else value for key, value in given.items()
-        }
+        given = {key: value.item() if isinstance(value, np.generic) else value for key, value in given.items()}
         try:
             super().__init__(**given)
         except ValidationError as error:
@@ -26,3 +27,10 @@ class Options(BaseModel):
                 raise InputError(f"The option `{name}` is needed.") from None
             rule = problem["msg"].removeprefix("Input ")
             raise InputError(f"`{name}` {rule[0].lower()}{rule[1:]}, not {problem['input']!r}.") from None
+
+
+def read_toml(path: str | os.PathLike[str], kind: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read the {kind} {path}: {getattr(error, 'strerror', error)}.") from error

@@ -29,7 +29,7 @@ def cluster_influence(influence: Floats, clusters: Ints | None, n_coefficients: 
     n = len(influence)
     if clusters is not None:
         present = np.bincount(clusters) > 0
-        influence = np.array([np.bincount(clusters, column)[present] for column in influence.T]).T
+        influence = np.array([np.bincount(clusters, column)[present] for column in influence.T], dtype=float).T
     count = len(influence)
     if count < 2 or n <= n_coefficients:
         raise InputError(

@@ -85,9 +85,7 @@ def row_mask(frame: pd.DataFrame, given: Any, argument: str) -> Mask:
     column = get_column(frame, given, argument)
     flags = values.numbers(column, f"`{argument}` column")
     if np.isnan(flags).any() or not values.is_binary(flags):
-        raise InputError(
-            f"`{argument}` must be 0/1 or true/false in every row; it has {listing(column.unique())}."
-        )
+        raise InputError(f"`{argument}` must be 0/1 or true/false in every row; it has {listing(column.unique())}.")
     if not flags.any():
         raise InputError(f"`{argument}` selects no row.")
     return flags == 1
@@ -95,23 +93,17 @@ def row_mask(frame: pd.DataFrame, given: Any, argument: str) -> Mask:
 
 def require_present(missing: Mask, name: object, role: str, way_on: str) -> None:
     if count := missing.sum():
-        raise InputError(
-            f"The {role} {name!r} is missing in {count:,} of the rows that would be used. {way_on}"
-        )
+        raise InputError(f"The {role} {name!r} is missing in {count:,} of the rows that would be used. {way_on}")
 
 
 def group_codes(column: pd.Series, role: str, rows: Mask | None = None) -> Ints:
     """A code from 0 for each distinct identifier, in order of first appearance."""
     if column.dtype.kind == "f" and column.abs().max() > 2.0 ** (np.finfo(column.to_numpy().dtype).nmant + 1):
-        raise InputError(
-            f"The {role} {column.name!r} has numbers too long to be told apart. Store it as text."
-        )
+        raise InputError(f"The {role} {column.name!r} has numbers too long to be told apart. Store it as text.")
     numeric = pd.api.types.is_numeric_dtype(column)
     codes = pd.factorize(column)[0] if numeric else values.labels_of(column, ignore_case=False)[0]
     missing = codes < 0
-    require_present(
-        missing if rows is None else missing & rows, column.name, role, "Fill it in or drop them."
-    )
+    require_present(missing if rows is None else missing & rows, column.name, role, "Fill it in or drop them.")
     return pd.factorize(codes)[0]
 
 
@@ -137,8 +129,7 @@ def arms(column: pd.Series, treated: Any = None, control: Any = None) -> tuple[F
     codes, labels = values.labels_of(column)
     if treated is None and control is None:
         coded = [
-            values.YES_NO.get(label.casefold(), {"0": 0, "1": 1, "0.0": 0, "1.0": 1}.get(label))
-            for label in labels
+            values.YES_NO.get(label.casefold(), {"0": 0, "1": 1, "0.0": 0, "1.0": 1}.get(label)) for label in labels
         ]
         if None in coded and len(labels) > 1:
             raise InputError(
@@ -165,9 +156,7 @@ def _named_arms(column: pd.Series, labels: list[str], treated: Any, control: Any
         for label in [] if given is None else given if isinstance(given, list | tuple) else [given]:
             at = position.get(values.label_key(values.label_text(label)))
             if at is None:
-                raise InputError(
-                    f"The treatment {column.name!r} has no arm {label!r}; it has {listing(labels, 12)}."
-                )
+                raise InputError(f"The treatment {column.name!r} has no arm {label!r}; it has {listing(labels, 12)}.")
             if arm_of[at] == 1 - arm:
                 raise InputError(f"`treated` and `control` both name the arm {label!r}.")
             arm_of[at] = arm

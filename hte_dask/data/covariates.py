@@ -43,9 +43,7 @@ class Encoder:
         frame = as_table(data)
         if isinstance(data, np.ndarray | list | tuple):
             if frame.shape[1] != len(self.levels):
-                raise InputError(
-                    f"The matrix has {frame.shape[1]} columns, but the fit has {len(self.levels)}."
-                )
+                raise InputError(f"The matrix has {frame.shape[1]} columns, but the fit has {len(self.levels)}.")
             frame = frame.set_axis(list(self.levels), axis="columns")
         columns = [frame[find_name(frame, name, "X")] for name in self.levels]
         parts = [

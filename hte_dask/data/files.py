@@ -96,17 +96,13 @@ def as_frame(data: Any) -> pd.DataFrame:
     elif isinstance(data, dict):
         data = pd.DataFrame(data)
     if not isinstance(data, pd.DataFrame):
-        raise InputError(
-            f"`data` must be a pandas or polars frame or a file's path, not {type(data).__name__}."
-        )
+        raise InputError(f"`data` must be a pandas or polars frame or a file's path, not {type(data).__name__}.")
     limits.check_shape(*data.shape)
     if len(data) == 0:
         raise InputError("The data have no rows.")
     names = pd.Index([str(name).strip() or f"unnamed_{at}" for at, name in enumerate(data.columns)])
     if names.has_duplicates:
-        raise InputError(
-            f"Several columns are named {listing(names[names.duplicated()].unique())}. Rename them."
-        )
+        raise InputError(f"Several columns are named {listing(names[names.duplicated()].unique())}. Rename them.")
     return data.set_axis(names, axis="columns")
 
 
@@ -142,9 +138,7 @@ def _read_parquet(contents: bytes, layout: Layout) -> pd.DataFrame:
 
     about = pyarrow.parquet.read_metadata(io.BytesIO(contents))
     limits.check_shape(about.num_rows, about.num_columns)
-    limits.check_file_size(
-        "the file", sum(about.row_group(at).total_byte_size for at in range(about.num_row_groups))
-    )
+    limits.check_file_size("the file", sum(about.row_group(at).total_byte_size for at in range(about.num_row_groups)))
     return pd.read_parquet(io.BytesIO(contents))
 
 
@@ -158,8 +152,8 @@ def _read_stata(contents: bytes, layout: Layout) -> pd.DataFrame:
     codes = {}
     for name, set_name in set_names.items():
         labels = {float(code): label.strip() for code, label in label_sets.get(set_name, {}).items()}
-        present = set(frame[name].dropna().unique().tolist()) if labels else {None}
-        if present <= labels.keys() and len({labels[code] for code in present}) == len(present):
+        present = set(frame[name].dropna().unique().tolist()) if labels else set()
+        if present and present <= labels.keys() and len({labels[code] for code in present}) == len(present):
             codes[name] = {labels[code]: float(code) for code in sorted(present)}
             if not present <= {0, 1} or codes[name].keys() & YES_NO:
                 frame[name] = frame[name].astype(float).map(labels).astype("category")
@@ -173,9 +167,7 @@ def _read_r(contents: bytes, layout: Layout) -> pd.DataFrame:
     with warnings.catch_warnings():
         # rdata warns about classes such as tibble and data.table, which it reads as plain frames.
         warnings.simplefilter("ignore", UserWarning)
-        objects = rdata.conversion.convert(
-            rdata.parser.parse_data(contents), default_encoding=layout.encoding
-        )
+        objects = rdata.conversion.convert(rdata.parser.parse_data(contents), default_encoding=layout.encoding)
     if isinstance(objects, pd.DataFrame):
         return objects.reset_index(drop=True)
     frames = {str(name): value for name, value in objects.items() if isinstance(value, pd.DataFrame)}

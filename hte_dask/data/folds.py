@@ -28,9 +28,7 @@ def assign_folds(
         np.minimum.at(stratum, unit, strata)
         keys.append(stratum)
     if arm is not None:
-        has_control, has_treated = (
-            np.bincount(unit[arm == value], minlength=n_units) > 0 for value in (0, 1)
-        )
+        has_control, has_treated = (np.bincount(unit[arm == value], minlength=n_units) > 0 for value in (0, 1))
         keys.append(np.where(has_control, has_treated, 3 - has_treated))
     order = rng.permutation(n_units)
     if keys:

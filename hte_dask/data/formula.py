@@ -15,9 +15,7 @@ def parse_formula(text: str, available: Sequence[str]) -> tuple[str, list[str], 
     try:
         context = {"__formulaic_variables_available__": list(available)}
         terms = parser.get_terms(text, context=context)
-        spelt = [
-            token.token for token in parser.get_tokens(text) if token.kind and token.kind.value == "name"
-        ]
+        spelt = [token.token for token in parser.get_tokens(text) if token.kind and token.kind.value == "name"]
         outcomes, covariates = _names(terms.lhs), _names(terms.rhs)
     except (FormulaicError, AttributeError, SyntaxError) as error:
         raise InputError(

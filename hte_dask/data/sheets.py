@@ -56,12 +56,8 @@ def read_delimited(contents: bytes, layout: Layout) -> pd.DataFrame:
         pyarrow.csv.ReadOptions(
             column_names=positions, skip_rows=line_ends[header], encoding=layout.encoding, block_size=1 << 23
         ),
-        pyarrow.csv.ParseOptions(
-            delimiter=separator, newlines_in_values=True, invalid_row_handler=_skip_if_blank
-        ),
-        pyarrow.csv.ConvertOptions(
-            null_values=MISSING_CODES, strings_can_be_null=True, decimal_point=decimal
-        ),
+        pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=_skip_if_blank),
+        pyarrow.csv.ConvertOptions(null_values=MISSING_CODES, strings_can_be_null=True, decimal_point=decimal),
     )
     for at, field in enumerate(table.schema):
         if pa.types.is_binary(field.type):
@@ -110,8 +106,7 @@ def _decimal_mark(rows: list[list[str]]) -> str:
     commas = any(re.fullmatch(_COMMA_NUMBER, cell) for cell in cells)
     return (
         ","
-        if commas
-        and not any(re.fullmatch(r"[-+]?(0|\d{4,})?\.\d+|[-+]?\d+\.(\d\d?|\d{4,})", cell) for cell in cells)
+        if commas and not any(re.fullmatch(r"[-+]?(0|\d{4,})?\.\d+|[-+]?\d+\.(\d\d?|\d{4,})", cell) for cell in cells)
         else "."
     )
 

@@ -13,6 +13,10 @@ from hte_dask.data.files import as_frame
 from hte_dask.data.formula import parse_formula
 from hte_dask.errors import InputError, listing, unknown_name
 
+ROLES = (
+    *("Y", "D", "X", "prop_score", "train_idx", "treated", "control"),
+    *("individual_id", "se_cluster_id", "balance_folds_by", "task_type"),
+)
 _BINARY_TASK = {"classif": True, "classification": True, "regr": False, "regression": False}
 _LEAVE_OUT = "Drop those rows, or leave them out with `train_idx=` where the estimator has it."
 
@@ -110,6 +114,7 @@ def load_study(
     se_cluster_id: Any = None,
     balance_folds_by: Any = None,
     task_type: str | None = None,
+    allow_no_covariates: bool = False,
 ) -> Study:
     """Check and encode an estimator's data arguments. `Y` may be a formula; the caller's data is not changed."""
     if Y is None:
@@ -124,10 +129,8 @@ def load_study(
     if isinstance(Y, str) and "~" in Y and Y not in frame.columns:
         Y, X = _from_formula(frame, Y, X, [*single.values(), train_idx])
     covariates = [] if X is None else columns.get_columns(frame, X, "X")
-    if not covariates:
-        raise InputError(
-            "`X` is needed: at least one covariate, or a formula such as 'y ~ .' for all columns."
-        )
+    if not covariates and not allow_no_covariates:
+        raise InputError("`X` is needed: at least one covariate, or a formula such as 'y ~ .' for all columns.")
     if train_idx is not None and not isinstance(train_idx, str):
         train_idx = columns.row_mask(frame, train_idx, "train_idx")
     roles: dict[str, Any] = {"X": [_adopt(frame, column) for column in covariates]}
@@ -136,15 +139,20 @@ def load_study(
             roles[role] = None if given is None else float(given)
         else:
             roles[role] = _adopt(frame, columns.get_column(frame, given, role))
-    balance = (
-        [] if balance_folds_by is None else columns.get_columns(frame, balance_folds_by, "balance_folds_by")
-    )
+    balance = [] if balance_folds_by is None else columns.get_columns(frame, balance_folds_by, "balance_folds_by")
     roles["balance_folds_by"] = [_adopt(frame, column) for column in balance]
     for role, given in {"treated": treated, "control": control}.items():
         labels = given if isinstance(given, list | tuple) else [given]
         roles[role] = None if given is None else [values.label_text(label) for label in labels]
     roles["task_type"] = task_type
     return _build(frame, roles)
+
+
+def either(name: str, value: Any, alias: str, alias_value: Any) -> Any:
+    """The value of an argument that has two names."""
+    if value is not None and alias_value is not None:
+        raise InputError(f"`{name}` and `{alias}` are two names for one argument. Give one of them.")
+    return alias_value if value is None else value
 
 
 def _frame_for(data: Any, *arguments: Any) -> pd.DataFrame:
@@ -185,11 +193,7 @@ def _build(frame: pd.DataFrame, roles: dict[str, Any]) -> Study:
             raise InputError(f"The {word} {roles[role]!r} is also among the covariates. Remove it from `X`.")
     if roles["Y"] == roles["D"]:
         raise InputError(f"Column {roles['Y']!r} is given as both the outcome and the treatment.")
-    train = (
-        np.ones(n, bool)
-        if roles["train_idx"] is None
-        else columns.row_mask(frame, roles["train_idx"], "train_idx")
-    )
+    train = np.ones(n, bool) if roles["train_idx"] is None else columns.row_mask(frame, roles["train_idx"], "train_idx")
     d, other_arm = None, np.zeros(n, bool)
     if roles["D"] is not None:
         d, other_arm = columns.arms(frame[roles["D"]], roles["treated"], roles["control"])
@@ -202,7 +206,8 @@ def _build(frame: pd.DataFrame, roles: dict[str, Any]) -> Study:
     columns.require_present(np.isnan(y) & train, roles["Y"], "outcome", _LEAVE_OUT)
     if np.ptp(y[train]) == 0:
         raise InputError(f"The outcome {roles['Y']!r} is {y[train][0]:g} in every row that would be used.")
-    X, encoder = encode_covariates([frame[name] for name in roles["X"]])
+    covariates = [frame[name] for name in roles["X"]]
+    X, encoder = encode_covariates(covariates) if covariates else (np.empty((n, 0)), Encoder({}))
     _refuse_copies(X, encoder, train, {"outcome": y, "treatment": d})
     ids = [roles[role] for role in ("individual_id", "se_cluster_id") if roles[role] is not None]
     codes = [columns.group_codes(frame[name], "cluster identifier") for name in ids]
@@ -248,6 +253,4 @@ def _refuse_copies(X: Floats, encoder: Encoder, train: Mask, targets: dict[str, 
             for at in np.flatnonzero((X[rows[:50]] == copy[rows[:50], None]).all(axis=0)):
                 if np.array_equal(X[rows, at], copy[rows]):
                     name = encoder.features[at].covariate
-                    raise InputError(
-                        f"The covariate {name!r} repeats the {word}. Remove it from the covariates."
-                    )
+                    raise InputError(f"The covariate {name!r} repeats the {word}. Remove it from the covariates.")

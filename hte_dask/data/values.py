@@ -19,9 +19,7 @@ READ_HINT = "in `read_data` (the [read_data] table of a pipeline file)"
 _MISSING = {code.casefold() for code in MISSING_CODES}
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?)", re.ASCII)
 _DECORATED_NUMBER = re.compile(r"[-+(]?[$€£]?\s?[-+]?[\d.,'\s]*\d\s?[%$€£)]?")
-_DATE = re.compile(
-    r"\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}([ t].*)?|\d{1,2}[- ]?[a-z]{3,9}[- ]?\d{2,4}|[a-z]+ \d+, \d{4}"
-)
+_DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}([ t].*)?|\d{1,2}[- ]?[a-z]{3,9}[- ]?\d{2,4}|[a-z]+ \d+, \d{4}")
 _DATE_FORMATS = (
     *("%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y", "%Y/%m/%d"),
     *("%d-%b-%Y", "%d %b %Y", "%d %B %Y", "%d%b%Y", "%b %d, %Y", "%B %d, %Y"),
@@ -84,9 +82,9 @@ def numbers_or_none(column: pd.Series, trust_category: bool = True) -> Floats | 
 
 def numbers(column: pd.Series, role: str) -> Floats:
     """The column as floats, for a role such as "outcome" that needs them."""
-    if isinstance(column.dtype, pd.CategoricalDtype) and (codes := label_codes(column)):
-        if not all(label.casefold() in YES_NO for label in codes):
-            return column.map(codes).to_numpy(dtype=float, na_value=np.nan)
+    codes = label_codes(column)
+    if isinstance(column.dtype, pd.CategoricalDtype) and any(label.casefold() not in YES_NO for label in codes):
+        return column.map(codes).to_numpy(dtype=float, na_value=np.nan)
     values = numbers_or_none(column, trust_category=False)
     if values is None:
         raise InputError(
@@ -104,9 +102,7 @@ def label_codes(column: pd.Series) -> dict[str, float]:
 
 def refuse_infinities(values: Floats, name: object) -> None:
     if count := np.isinf(values).sum():
-        raise InputError(
-            f"Column {name!r} has {count:,} infinite value(s). Recode them, or mark them missing."
-        )
+        raise InputError(f"Column {name!r} has {count:,} infinite value(s). Recode them, or mark them missing.")
 
 
 def is_binary(values: Floats) -> bool:
@@ -142,9 +138,7 @@ def _parse_dates(labels: list[str], name: object) -> Floats:
 def _refuse_spoilt_numbers(labels: list[str], parsed: Floats, counts: Ints, name: object) -> None:
     decorated = np.array([bool(_DECORATED_NUMBER.fullmatch(label)) for label in labels])
     numeric = decorated | (~np.isnan(parsed) & [label.casefold() not in YES_NO for label in labels])
-    if counts[numeric].sum() <= counts.sum() / 2 and (
-        numeric.sum() <= _MOST_NUMBERED_LEVELS or numeric.mean() < 0.8
-    ):
+    if counts[numeric].sum() <= counts.sum() / 2 and (numeric.sum() <= _MOST_NUMBERED_LEVELS or numeric.mean() < 0.8):
         return
     texts = np.isnan(parsed)
     raise InputError(

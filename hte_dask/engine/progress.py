@@ -28,9 +28,7 @@ def progress_bar(label: str, total: int, enabled: bool) -> Iterator[Callable[[in
     screen = console.Console(stderr=True)
     if enabled and (screen.is_terminal or screen.is_jupyter):
         columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn()
-        with progress.Progress(
-            label, *columns, "left:", progress.TimeRemainingColumn(), console=screen
-        ) as bar:
+        with progress.Progress(label, *columns, "left:", progress.TimeRemainingColumn(), console=screen) as bar:
             task = bar.add_task(label, total=total)
             yield lambda count: bar.advance(task, count)
         return

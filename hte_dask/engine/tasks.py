@@ -41,10 +41,7 @@ def reduce_tasks(
     graph = Graph()
     level = _map(graph, function, shared, items)
     while len(level) > 1:
-        level = [
-            graph.add("merge", _merge, merge, *level[at : at + _FAN_IN])
-            for at in range(0, len(level), _FAN_IN)
-        ]
+        level = [graph.add("merge", _merge, merge, *level[at : at + _FAN_IN]) for at in range(0, len(level), _FAN_IN)]
     return _compute(graph, n_cores, client)
 
 

@@ -1,5 +1,6 @@
 """Where graphs run: this process's threads, or any Dask client."""
 
+import queue
 import sys
 import uuid
 import warnings
@@ -47,7 +48,9 @@ class Graph:
 
 
 class Workers(Protocol):
-    remote: bool
+    @property
+    def remote(self) -> bool:
+        """Whether tasks go through a distributed scheduler."""
 
     def threads(self) -> int:
         """How many tasks can run at once."""
@@ -89,28 +92,38 @@ class _Client(NamedTuple):
         return max(sum(self.client.nthreads().values()), 1)
 
     def stream(self, graphs: Iterable[Graph]) -> Iterator[Any]:
-        from distributed import KilledWorker, as_completed
+        from distributed import KilledWorker
 
-        graphs, running = iter(graphs), as_completed(loop=self.client.loop)
+        graphs, running, finished = iter(graphs), set[Any](), queue.SimpleQueue[Any]()
+        supervise = getattr(self.client, "supervise", lambda: None)
         try:
             while True:
-                for graph in islice(graphs, max(self.threads() + 1 - running.count(), 0)):
-                    running.add(self.client.get(graph.tasks, graph.result, sync=False))
-                if running.is_empty():
+                for graph in islice(graphs, max(self.threads() + 1 - len(running), 0)):
+                    future = self.client.get(graph.tasks, graph.result, sync=False)
+                    future.add_done_callback(finished.put)
+                    running.add(future)
+                if not running:
                     return
-                for future in running.next_batch():
-                    result = future.result()
-                    # A held result would be computed again if its worker died.
-                    future.release()
-                    yield result
+                supervise()
+                try:
+                    future = finished.get(timeout=1)
+                except queue.Empty:
+                    if self.client.status != "running":
+                        raise ClusterError("The Dask client has closed or lost its scheduler.") from None
+                    continue
+                result = future.result()
+                running.remove(future)
+                # A held result would be computed again if its worker died.
+                future.release()
+                yield result
         except (KilledWorker, futures.CancelledError) as error:
             raise ClusterError(
                 f"The cluster could not finish a task: {error} If workers run out of memory or time, give them "
                 "more. Running again continues from what is stored."
             ) from error
         finally:
-            if unfinished := list(running.futures):
-                self.client.cancel(unfinished)
+            for future in running:
+                future.release()
 
 
 def count_cores(n_cores: int | None) -> int:
@@ -140,7 +153,7 @@ def open_workers(n_cores: int | None = None, client: Any = None) -> Iterator[Wor
             yield _Threads(pool, n_cores)
         finally:
             # After Ctrl-C the user should not wait for a long fit to end.
-            pool.shutdown(wait=not isinstance(sys.exception(), KeyboardInterrupt), cancel_futures=True)
+            pool.shutdown(wait=isinstance(sys.exception(), Exception | None), cancel_futures=True)
 
 
 @lru_cache(maxsize=1)

@@ -34,9 +34,7 @@ def interactions(X: Floats, n_rows: int, squares: bool = False) -> Basis:
     pairs = np.argwhere(useful)
     most = min(MAX_PRODUCTS, n_rows // 2, _MAX_CELLS // len(X))
     if len(pairs) > most:
-        raise LearnerError(
-            f"the covariates have {len(pairs):,} products, and the limit for these rows is {most:,}"
-        )
+        raise LearnerError(f"the covariates have {len(pairs):,} products, and the limit for these rows is {most:,}")
     return partial(_with_products, pairs=pairs)
 
 

@@ -1,5 +1,6 @@
 """The learners that need no outside library, so a default run never imports scikit-learn."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -28,9 +29,7 @@ class LinearLearner(Learner):
         prepare = Preprocessor.fit(sample.X, self.scale or "alpha" not in self.params)
         design = with_intercept(prepare(sample.X))
         family: Family = "binomial" if sample.binary else "gaussian"
-        penalty = np.full(
-            design.shape[1], self.params.get("alpha", _LOGISTIC_RIDGE * sample.binary), dtype=float
-        )
+        penalty = np.full(design.shape[1], self.params.get("alpha", _LOGISTIC_RIDGE * sample.binary), dtype=float)
         penalty[0] = 0
         level = 0 if sample.binary else sample.y.mean()
         coefficients = fit_glm(design, sample.y - level, family, weights=sample.weights, penalty=penalty)
@@ -70,9 +69,7 @@ class ForestLearner(Learner):
         assert out_of_bag is not None
         return query, out_of_bag
 
-    def _grow(
-        self, sample: Sample, X_query: Floats, seed: int, out_of_bag: bool
-    ) -> tuple[Floats, Floats | None]:
+    def _grow(self, sample: Sample, X_query: Floats, seed: int, out_of_bag: bool) -> tuple[Floats, Floats | None]:
         from hte_dask.forest.fused import regression_forest
 
         return regression_forest(
@@ -85,3 +82,11 @@ class ForestLearner(Learner):
             clusters=sample.units,
             out_of_bag=out_of_bag,
         )
+
+
+def warm_up_forests(learners: Iterable[Learner], announce: Callable[[str], None]) -> None:
+    """Load the forest's kernels before any task needs them, and announce it if they must be compiled."""
+    if any(isinstance(learner, ForestLearner) for learner in learners):
+        from hte_dask.forest.fused import warm_up
+
+        warm_up(lambda: announce("Compiling the forest for this machine. This happens once."))

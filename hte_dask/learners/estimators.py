@@ -60,13 +60,11 @@ class EstimatorLearner(Learner):
         own_binary = sample.binary and self.binary_estimator is not None
         model = clone(self.binary_estimator if own_binary else self.estimator)
         current = model.get_params()
-        params = {}
+        params: dict[str, Any] = {}
         for name, value in current.items():
             if name.split("__")[-1] == "random_state" and value is None:
                 params[name] = seed % 2**31
-            elif name.split("__")[-1] == "n_jobs" and (
-                value is not None or "xgboost" in type(model).__module__
-            ):
+            elif name.split("__")[-1] == "n_jobs" and (value is not None or "xgboost" in type(model).__module__):
                 params[name] = 1
         params |= self.params
         if name := self.splits_parameter:

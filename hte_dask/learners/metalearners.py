@@ -57,8 +57,7 @@ class Metalearner:
 
 def _t_learner(meta: Metalearner, trial: Trial, X_query: Floats, p_query: Floats, seed: int) -> Effects:
     untreated, treated = (
-        meta.learner.predict(trial.sample.take(trial.d == arm), X_query, derive_seed(seed, arm))
-        for arm in (0, 1)
+        meta.learner.predict(trial.sample.take(trial.d == arm), X_query, derive_seed(seed, arm)) for arm in (0, 1)
     )
     return Effects(treated - untreated, untreated, untreated, treated)
 

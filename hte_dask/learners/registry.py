@@ -39,9 +39,7 @@ def make_learners(
         learner, params = _untuned(algorithm), dict(learner_params.get(name, {}))
         learner.check_names([*params, *(tuning.search_space.get(name, ()) if tuning else ())])
         if not (binary or learner.predicts_numbers):
-            raise InputError(
-                f"{name} is a classifier, but what it would predict is not 0/1. Use a regressor."
-            )
+            raise InputError(f"{name} is a classifier, but what it would predict is not 0/1. Use a regressor.")
         learners.append(replace(learner, params=params, scale=scale, tuning=tuning))
     return learners
 
@@ -106,14 +104,8 @@ def _own_estimator(algorithm: Any) -> Any:
             algorithm = classes[algorithm]()
         except TypeError as error:
             raise InputError(f"{algorithm} cannot be built from its name alone: {error}") from error
-    if not (
-        isinstance(algorithm, BaseEstimator) and hasattr(algorithm, "fit") and hasattr(algorithm, "predict")
-    ):
-        raise InputError(
-            f"A learner is a name or an instance of a scikit-learn estimator, not {algorithm!r}."
-        )
+    if not (isinstance(algorithm, BaseEstimator) and hasattr(algorithm, "fit") and hasattr(algorithm, "predict")):
+        raise InputError(f"A learner is a name or an instance of a scikit-learn estimator, not {algorithm!r}.")
     if is_classifier(algorithm) and not hasattr(algorithm, "predict_proba"):
-        raise InputError(
-            f"{learner_name(algorithm)} gives class labels, not probabilities. Use another learner."
-        )
+        raise InputError(f"{learner_name(algorithm)} gives class labels, not probabilities. Use another learner.")
     return algorithm

@@ -19,12 +19,11 @@ class Sample:
     weights: Floats | None = None
 
     def take(self, rows: Ints | Mask) -> "Sample":
-        units, weights = (None if column is None else column[rows] for column in (self.units, self.weights))
+        units = None if self.units is None else self.units[rows]
+        weights = None if self.weights is None else self.weights[rows]
         return Sample(self.X[rows], self.y[rows], self.binary, units, weights)
 
     def inner_splits(self, n_folds: int, rng: np.random.Generator) -> list[tuple[Ints, Ints]]:
         """Cross-validation splits with units whole, unless there is only one, and a binary target spread."""
         units = self.units if self.units is not None and np.ptp(self.units) else None
-        return splits(
-            assign_folds(len(self.y), n_folds, rng, arm=self.y if self.binary else None, units=units)
-        )
+        return splits(assign_folds(len(self.y), n_folds, rng, arm=self.y if self.binary else None, units=units))

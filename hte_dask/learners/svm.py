@@ -38,9 +38,7 @@ class KernelSVR(RegressorMixin, BaseEstimator):
             self.kernel, gamma=gamma, n_components=self.n_components, random_state=self.random_state
         )
         # The primal solver draws no random numbers; the dual one shares a generator between threads.
-        self.machine_ = LinearSVR(
-            C=self.C, epsilon=self.epsilon, loss="squared_epsilon_insensitive", dual=False
-        )
+        self.machine_ = LinearSVR(C=self.C, epsilon=self.epsilon, loss="squared_epsilon_insensitive", dual=False)
         self.machine_.fit(self.features_.fit_transform(X), y, sample_weight)
         return self
 

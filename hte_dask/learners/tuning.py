@@ -48,7 +48,7 @@ class Tuning(Options):
     cv_folds: int = Field(3, ge=2)
     stagnation_iters: PositiveInt = 250
     stagnation_threshold: float = Field(0.01, ge=0)
-    search_space: dict[str, dict[str, Any]] = {}
+    search_space: dict[str, dict[str, Any]] = Field(default_factory=dict)
     sampler: Any = "tpe"
     resampling: Any = None
     measure: Any = "mse"
@@ -80,15 +80,11 @@ class Tuning(Options):
 
         def objective(trial: optuna.Trial) -> float:
             candidate = learner.with_params({name: _suggest(trial, name, space[name]) for name in space})
-            predictions = [
-                candidate.predict(sample.take(train), sample.X[test], seed) for train, test in splits
-            ]
-            losses.append(
-                self._loss(sample.take(np.concatenate([s[1] for s in splits])), np.concatenate(predictions))
-            )
-            if before := losses[: -self.stagnation_iters]:
-                if min(before) - min(losses) <= self.stagnation_threshold * abs(min(before)):
-                    trial.study.stop()
+            predictions = [candidate.predict(sample.take(train), sample.X[test], seed) for train, test in splits]
+            losses.append(self._loss(sample.take(np.concatenate([s[1] for s in splits])), np.concatenate(predictions)))
+            before = losses[: -self.stagnation_iters]
+            if before and min(before) - min(losses) <= self.stagnation_threshold * abs(min(before)):
+                trial.study.stop()
             return losses[-1]
 
         # A failed trial raises, and is then reported once, by us.

@@ -45,9 +45,7 @@ class Table:
         rows, left = self._grid(text.for_terminal)
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = [
-            "  ".join(
-                c.ljust(w) if side else c.rjust(w) for c, w, side in zip(row, widths, left, strict=True)
-            ).rstrip()
+            "  ".join(c.ljust(w) if side else c.rjust(w) for c, w, side in zip(row, widths, left, strict=True)).rstrip()
             for row in rows
         ]
         lines.insert(1, "-" * (sum(widths) + 2 * len(widths) - 2))
@@ -60,9 +58,7 @@ class Table:
         def row(cells: list[str], tag: str) -> str:
             sides = ("left" if side else "right" for side in left)
             return "<tr>{}</tr>".format(
-                "".join(
-                    f'<{tag} style="text-align:{s}">{c}</{tag}>' for c, s in zip(cells, sides, strict=True)
-                )
+                "".join(f'<{tag} style="text-align:{s}">{c}</{tag}>' for c, s in zip(cells, sides, strict=True))
             )
 
         # The two class names keep a notebook from typesetting text between dollar signs.
@@ -84,7 +80,7 @@ class Table:
         rows.insert(1, [":--" if side else "--:" for side in left])
         grid = "\n".join(f"| {' | '.join(row)} |" for row in rows)
         notes = map(text.for_markdown, (*self.all_cautions(), *self.notes))
-        return _write("\n\n".join([f"**{text.for_markdown(self.title)}**", grid, *notes]) + "\n", path)
+        return write_text("\n\n".join([f"**{text.for_markdown(self.title)}**", grid, *notes]) + "\n", path)
 
     def to_latex(self, path: Destination = None) -> str:
         """A LaTeX table that needs no extra package, also written to `path` if given."""
@@ -97,19 +93,17 @@ class Table:
             *(r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}"),
             *(rf"\par\smallskip{{\footnotesize {notes}}}", r"\end{table}"),
         ]
-        return _write("\n".join(lines) + "\n", path)
+        return write_text("\n".join(lines) + "\n", path)
 
     def to_csv(self, path: Destination = None) -> str:
         """The tidy table as CSV, also written to `path` if given."""
-        return _write(frame_to_csv(self.tidy(), index=False), path)
+        return write_text(frame_to_csv(self.tidy(), index=False), path)
 
     def _grid(self, escape: Any) -> tuple[list[list[str]], list[bool]]:
         """The header and the rows, escaped, and which columns hold labels rather than numbers."""
         shown = self.display()
         labels = set(self.frame.select_dtypes(exclude="number").columns)
-        rows = [
-            [escape(str(cell)) for cell in row] for row in [list(shown.columns), *shown.to_numpy().tolist()]
-        ]
+        rows = [[escape(str(cell)) for cell in row] for row in [list(shown.columns), *shown.to_numpy().tolist()]]
         return rows, [name in labels for name in shown.columns]
 
 
@@ -195,7 +189,7 @@ def _wrapped(paragraph: str) -> str:
     return textwrap.fill(text.for_terminal(paragraph), 100, subsequent_indent="  ", break_on_hyphens=False)
 
 
-def _write(content: str, path: Destination) -> str:
+def write_text(content: str, path: Destination) -> str:
     if path is not None:
         Path(path).write_text(content, encoding="utf-8")
     return content

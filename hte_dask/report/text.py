@@ -33,6 +33,10 @@ def format_p(value: float) -> str:
     return "<0.001" if value < 0.001 else f"{value:.3f}"
 
 
+def p_in_words(value: float) -> str:
+    return "p < 0.001" if value < 0.001 else f"p = {format_p(value)}"
+
+
 def for_terminal(text: str) -> str:
     """Spell out control characters, which could move the cursor or recolour the screen."""
     return _CONTROL.sub(lambda match: match.group().encode("unicode_escape").decode(), text)
@@ -43,9 +47,7 @@ def for_latex(text: str) -> str:
 
 
 def for_markdown(text: str) -> str:
-    return (
-        re.sub(r"([\\`*_\[\]|$~#])", r"\\\1", for_terminal(text)).replace("&", "&amp;").replace("<", "&lt;")
-    )
+    return re.sub(r"([\\`*_\[\]|$~#])", r"\\\1", for_terminal(text)).replace("&", "&amp;").replace("<", "&lt;")
 
 
 def for_spreadsheet(cell: Any) -> Any:

@@ -1,0 +1,86 @@
+"""Whether there are enough repetitions."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from hte_dask.analysis.blp import blp, blp_pred
+from hte_dask.analysis.gates import gates, gavs
+from hte_dask.analysis.plan import PooledResult
+from hte_dask.ensemble.fit import Fit
+from hte_dask.errors import InputError, unknown_name
+from hte_dask.report.table import Table, critical_value
+from hte_dask.report.text import format_number
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_SHOWN_ROWS = 6
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Convergence(Table):
+    """The running estimate with its 95% Monte Carlo band, whose half-width reaches `precision` at `needed`."""
+
+    term: str
+    precision: float
+    needed: int
+
+    def display(self) -> pd.DataFrame:
+        shown = np.unique(np.geomspace(1, len(self.frame), _SHOWN_ROWS).round().astype(int)) - 1
+        return super().display().iloc[shown]
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """The estimate against the number of repetitions."""
+        from hte_dask.report.plots import plot_band
+
+        xlabel = f"Repetitions ({self.needed:,} give a Monte Carlo band of ±{format_number(self.precision)})"
+        return plot_band(self.frame["repetitions"], self.frame, ax, self.title, xlabel, self.term, "-")
+
+
+def convergence(result: Fit | PooledResult, term: str = "top-bottom", precision: float | None = None) -> Convergence:
+    """How a `term` of a result, or of a fit's standard tables, settles as repetitions are added.
+
+    The band shows how much the estimate depends on the seed, not its sampling error. `precision` is the
+    half-width wanted for it, in the term's units; by default a tenth of the standard error.
+    """
+    if isinstance(result, Fit):
+        by_group, linear = (gates, blp) if result.predicts_effects else (gavs, blp_pred)
+        result = linear(result) if term.startswith(("beta", "intercept")) else by_group(result)
+    if not isinstance(result, PooledResult) or not result.trace.size:
+        raise InputError("convergence needs a fit, or the result of an analysis of one other than clan.")
+    terms = result.frame["term"].tolist()
+    if term not in terms:
+        raise unknown_name("term", term, terms)
+    at = terms.index(term)
+    values = result.trace[~np.isnan(result.trace[:, at]), at]
+    if len(values) < 2:
+        raise InputError(f"convergence needs at least 2 repetitions that define {term!r}; there are {len(values)}.")
+    if precision is None:
+        precision = result.frame["std_error"].iloc[at] / 10
+    elif not (isinstance(precision, Real) and precision > 0):
+        raise InputError(f"`precision` must be a positive number, not {precision!r}.")
+    counts, reach = np.arange(1, len(values) + 1), critical_value(0.95) * values.std(ddof=1)
+    estimate, margin = np.cumsum(values) / counts, reach / np.sqrt(counts)
+    needed = max(math.ceil((reach / precision) ** 2), 1) if reach else 1
+    now, wanted = format_number(margin[-1]), format_number(precision)
+    note = f"The Monte Carlo band is now ±{now}; {needed:,} repetitions give ±{wanted}."
+    return Convergence(
+        title=f"Convergence of {term}",
+        frame=pd.DataFrame(
+            {
+                "repetitions": counts,
+                "estimate": estimate,
+                "conf_low": estimate - margin,
+                "conf_high": estimate + margin,
+            }
+        ),
+        notes=(note, *result.notes[-2:-1]),
+        term=term,
+        precision=float(precision),
+        needed=needed,
+    )

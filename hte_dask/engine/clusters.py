@@ -1,0 +1,134 @@
+"""Starting and stopping a Dask cluster from a cluster file."""
+
+import logging
+import os
+import shlex
+import socket
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import dask
+from distributed import Client, LocalCluster, Security
+
+from hte_dask.engine.cluster_config import QUEUE_CLASSES, ClusterConfig
+from hte_dask.engine.jobs import JobKeeper
+from hte_dask.engine.progress import say
+from hte_dask.errors import ClusterError, InputError
+
+_LOOPBACK = "127.0.0.1"
+# Every expired or cancelled job counts as a failure of the tasks that it held.
+_SETTINGS = {"distributed.scheduler.allowed-failures": 30}
+
+
+class SupervisedClient(Client):
+    """The engine calls `supervise` while it waits, so that a cluster can replace jobs or give up with a reason."""
+
+    supervise: Callable[[], None] = staticmethod(lambda: None)
+
+
+@contextmanager
+def open_cluster(
+    config: str | os.PathLike[str] | None = None, *, progress: bool = True, **settings: Any
+) -> Iterator[Client]:
+    """A Dask client for the cluster that the file `config` describes; `settings` add to or replace its keys.
+
+    Pass it to any estimator as `client=`. When the block ends, so do the cluster and its jobs.
+    """
+    options = ClusterConfig.load(config, **settings)
+    with ExitStack() as stack:
+        stack.enter_context(dask.config.set(_SETTINGS))
+        try:
+            if options.kind == "existing":
+                cluster, security = options.address, _existing_security(options)
+            else:
+                build = _local_cluster if options.kind == "local" else _queue_cluster
+                cluster, security = stack.enter_context(build(options, stack)), None
+            client = stack.enter_context(SupervisedClient(cluster, security=security, set_as_default=False))
+        except (OSError, RuntimeError, TypeError, ValueError) as error:
+            if isinstance(error, InputError):
+                raise
+            raise ClusterError(f"Could not start or reach the {options.kind} cluster: {error}") from error
+        if options.kind in QUEUE_CLASSES:
+            client.supervise = JobKeeper(cluster, options, lambda message: say(message, progress))
+        say(f"Dask dashboard: {client.dashboard_link}", progress)
+        yield client
+
+
+def _local_cluster(options: ClusterConfig, stack: ExitStack) -> LocalCluster:
+    return LocalCluster(
+        n_workers=options.n_workers,
+        threads_per_worker=options.cores,
+        memory_limit=options.memory or "auto",
+        host=_LOOPBACK,
+        dashboard_address=f"{_LOOPBACK}:{options.dashboard_port}",
+        worker_dashboard_address=f"{_LOOPBACK}:0",
+        silence_logs=logging.CRITICAL,
+        **_security(options),
+    )
+
+
+def _queue_cluster(options: ClusterConfig, stack: ExitStack) -> Any:
+    import dask_jobqueue
+
+    folder = Path(options.folder).expanduser().resolve()
+    if shlex.quote(str(folder)) != str(folder):
+        raise InputError(
+            f"Job scripts cannot name the folder {str(folder)!r}. Set `folder` to a path without spaces or symbols."
+        )
+    folder.mkdir(parents=True, exist_ok=True)
+    scheduler = {"dashboard_address": f"{_LOOPBACK}:{options.dashboard_port}"}
+    if options.interface is None:
+        # Only the address that this machine's name stands for, not all of its networks.
+        scheduler["host"] = socket.gethostbyname(socket.gethostname())
+    account = "project" if options.kind in ("sge", "lsf", "oar") else "account"
+    optional = {"queue": options.queue, account: options.account, "interface": options.interface}
+    arguments = {
+        "cores": options.cores,
+        # With several processes in a job, dask-jobqueue does not notice when the job is lost.
+        "processes": 1,
+        "memory": options.memory or f"{2 * options.cores}GB",
+        "job_script_prologue": options.setup,
+        "python": shlex.quote(sys.executable),
+        "job_name": "hte-dask",
+        "log_directory": str(folder),
+        "shared_temp_directory": stack.enter_context(tempfile.TemporaryDirectory(prefix="keys-", dir=folder)),
+        "silence_logs": logging.CRITICAL,
+        **({} if options.kind == "htcondor" else {"walltime": options.walltime}),
+        **{name: value for name, value in optional.items() if value is not None},
+        **_security(options),
+        **options.jobqueue,
+    }
+    arguments["scheduler_options"] = scheduler | arguments.get("scheduler_options", {})
+    arguments["worker_extra_args"] = [
+        "--dashboard-address",
+        f"{_LOOPBACK}:0",
+        *arguments.get("worker_extra_args", []),
+    ]
+    return getattr(dask_jobqueue, QUEUE_CLASSES[options.kind])(**arguments)
+
+
+def _security(options: ClusterConfig) -> dict[str, Any]:
+    """Whoever can reach a scheduler without TLS can run code on its workers, even on loopback."""
+    return {"protocol": "tls://", "security": True} if options.tls else {"protocol": "tcp://", "security": None}
+
+
+def _existing_security(options: ClusterConfig) -> Security | None:
+    if options.address is None:
+        raise InputError('A cluster of kind "existing" needs its scheduler\'s `address`.')
+    if not options.tls:
+        return None
+    if not (options.address.startswith("tls://") and options.tls_ca_file and options.tls_cert):
+        raise InputError(
+            "An existing scheduler needs a tls:// `address`, `tls_ca_file`, `tls_cert` and usually `tls_key`. "
+            "For one without encryption, set `tls = false`."
+        )
+    return Security(
+        tls_ca_file=options.tls_ca_file,
+        tls_client_cert=options.tls_cert,
+        tls_client_key=options.tls_key,
+        require_encryption=True,
+    )

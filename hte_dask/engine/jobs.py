@@ -1,0 +1,96 @@
+"""Keeping a queue's jobs running, and telling when they never will."""
+
+import re
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from hte_dask.engine.cluster_config import ClusterConfig
+from hte_dask.errors import ClusterError
+
+_SECONDS_BETWEEN_CHECKS = 5
+_MOST_FALSE_STARTS = 3
+# SLURM's reasons for waiting that no amount of waiting ends.
+_HOPELESS = re.compile(
+    r"Partition(Config|NodeLimit|TimeLimit)|BadConstraints|Invalid\w+|\w+NotAllowed|\w+Per(Job|Node)\w*|MaxMemPerLimit"
+)
+
+
+class JobKeeper:
+    """Each call tops the cluster up to its number of jobs, or raises with the reason why it cannot."""
+
+    def __init__(self, cluster: Any, options: ClusterConfig, announce: Callable[[str], None]) -> None:
+        self.cluster, self.options, self.announce = cluster, options, announce
+        self.last_check = -float("inf")
+        self.last_worker = time.monotonic()
+        self.false_starts = 0
+        self.announced: set[str] = set()
+        if options.kind == "slurm":
+            trial = _slurm("sbatch", "--test-only", script=cluster.job_script())
+            if trial.returncode:
+                raise ClusterError(f"SLURM refuses the job: {' '.join(trial.stderr.split())}")
+
+    def __call__(self) -> None:
+        now = time.monotonic()
+        if now - self.last_check < _SECONDS_BETWEEN_CHECKS:
+            return
+        self.last_check = now
+        if self.cluster.scheduler.workers:
+            self.last_worker, self.false_starts = now, 0
+        elif now - self.last_worker > 60 * self.options.wait_minutes:
+            raise ClusterError(
+                f"No worker has started in {self.options.wait_minutes:g} minutes (`wait_minutes`). "
+                f"Check the queue, and the logs in {self.options.folder}."
+            )
+        if self.options.kind == "slurm":
+            self._check_slurm_jobs()
+        try:
+            self.cluster.sync(self._submit)
+        except (OSError, RuntimeError) as error:
+            if not self.cluster.scheduler.workers:
+                raise ClusterError(f"The queue refuses the job: {str(error).split('stderr:')[-1].strip()}") from error
+
+    async def _submit(self) -> None:
+        self.cluster.scale(jobs=self.options.n_workers)
+        await self.cluster
+
+    def _check_slurm_jobs(self) -> None:
+        """Forget jobs that have ended. Dask notices only those whose worker had connected."""
+        names = {job.job_id: name for name, job in list(self.cluster.workers.items()) if job.job_id}
+        queue = _slurm("squeue", "--me", "--all", "--noheader", "--format=%i|%T|%r")
+        if queue.returncode:
+            # A busy controller says nothing about the jobs.
+            return
+        states = {
+            job: (state, reason) for job, state, reason in (row.split("|", 2) for row in queue.stdout.splitlines())
+        }
+        for job, name in names.items():
+            state, reason = states.get(job, ("ENDED", ""))
+            if state == "PENDING" and _HOPELESS.fullmatch(reason):
+                raise ClusterError(f"SLURM will never start job {job}: {reason}. Change the cluster file.")
+            if state == "PENDING" and reason not in self.announced | {"None"}:
+                self.announced.add(reason)
+                self.announce(f"Job {job} is waiting in the queue: {reason}.")
+            if state == "ENDED":
+                self.cluster.worker_spec.pop(name, None)
+                self._count_ended(job)
+
+    def _count_ended(self, job: str) -> None:
+        log = "".join(
+            path.read_text(errors="replace") for path in Path(self.options.folder).expanduser().glob(f"*-{job}.err")
+        )
+        self.false_starts = 0 if "Registered to" in log else self.false_starts + 1
+        if self.false_starts >= _MOST_FALSE_STARTS and not self.cluster.scheduler.workers:
+            raise ClusterError(
+                f"{self.false_starts} jobs ended before their worker connected. Check `setup` and `interface`. "
+                f"The log of job {job} ends: {' '.join(log.split())[-500:] or '(empty)'}"
+            )
+
+
+def _slurm(*command: str, script: str = "") -> "subprocess.CompletedProcess[str]":
+    try:
+        return subprocess.run(command, input=script, capture_output=True, text=True, check=False)
+    except FileNotFoundError:
+        raise ClusterError(f"There is no `{command[0]}` here. Run this on the cluster's login node.") from None

@@ -1,0 +1,1 @@
+"""Pipeline files: each table is a call of the public function of its name."""

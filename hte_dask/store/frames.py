@@ -1,0 +1,55 @@
+"""The user's data as Parquet bytes, and how two data sets differ."""
+
+import io
+
+import numpy as np
+import pandas as pd
+
+from hte_dask.data.values import LABEL_CODES, label_text
+from hte_dask.errors import listing
+
+
+def frame_to_bytes(frame: pd.DataFrame) -> bytes:
+    storable = pd.DataFrame({name: _storable(column).array for name, column in frame.items()}, copy=False)
+    index = frame.index
+    if not isinstance(index, pd.RangeIndex):
+        levels = [_storable(pd.Series(index.get_level_values(at))) for at in range(index.nlevels)]
+        index = pd.MultiIndex.from_arrays(levels) if index.nlevels > 1 else pd.Index(levels[0])
+    storable.index = index.set_names([None if name is None else str(name) for name in frame.index.names])
+    storable.attrs = {LABEL_CODES: frame.attrs.get(LABEL_CODES, {})}
+    return storable.to_parquet()
+
+
+def frame_from_bytes(contents: bytes) -> pd.DataFrame:
+    return pd.read_parquet(io.BytesIO(contents))
+
+
+def frame_differences(first: pd.DataFrame, second: pd.DataFrame) -> list[str]:
+    """Differences in values. The index, the order of columns and the width of numbers do not count."""
+    if len(first) != len(second):
+        return [f"the data have {len(first):,} rows against {len(second):,}"]
+    differences = []
+    if unshared := list(first.columns.symmetric_difference(second.columns)):
+        differences.append(f"only one of the data sets has {listing(unshared)}")
+    if changed := [name for name in first.columns if name in second and not _same(first[name], second[name])]:
+        differences.append(f"the data differ in {listing(changed)}")
+    return differences
+
+
+def _same(first: pd.Series, second: pd.Series) -> bool:
+    if (first.dtype == "category") != (second.dtype == "category"):
+        return False
+    present = first.notna().to_numpy()
+    same_gaps = np.array_equal(present, second.notna())
+    return same_gaps and np.array_equal(first[present].to_numpy(), second[present].to_numpy())
+
+
+def _storable(column: pd.Series) -> pd.Series:
+    """Parquet keeps one type per column and only text as categories, so other labels become their text."""
+    if isinstance(column.dtype, pd.SparseDtype):
+        return column.sparse.to_dense()
+    if column.dtype == "category":
+        return column.map(label_text, na_action="ignore").astype("str").astype("category")
+    if column.dtype == object or column.dtype.kind == "c":
+        return column.map(label_text, na_action="ignore").astype("str")
+    return column
