@@ -1,0 +1,95 @@
+"""What `cre` returns."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+
+from hte_dask.arrays import Floats
+from hte_dask.data.columns import as_table
+from hte_dask.errors import InputError
+from hte_dask.report.table import Result
+from hte_dask.rules.options import CreOptions
+from hte_dask.rules.rule import Rule
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class RuleEnsemble(Result):
+    """The average effect (`ate`) and each rule's additive effect, with the `share` of the rows it holds for.
+
+    Attributes
+    ----------
+    rules
+        In the order of the table, largest estimate first. ``rule.holds(frame)`` finds a rule's rows.
+    baseline
+        The effect where no rule holds.
+    counts
+        How many rules were left after each step.
+    rows
+        On the caller's index: each row's `effect` by the decomposition, and its `sample`: "discovery",
+        "inference" or "unused".
+    scores
+        The values behind the estimates, for the inference rows.
+    """
+
+    rules: list[Rule]
+    baseline: float
+    counts: dict[str, int]
+    rows: pd.DataFrame
+    scores: pd.Series
+    covariates: list[str]
+    options: CreOptions
+    seed: int
+
+    def predict(self, new_rows: Any) -> pd.Series:
+        """Each row's effect: the baseline plus the estimates of the rules that hold for it.
+
+        A frame or file needs only the columns in the rules; a matrix needs all the covariates, in order.
+        """
+        frame = as_table(new_rows)
+        if isinstance(new_rows, np.ndarray | list | tuple):
+            if frame.shape[1] != len(self.covariates):
+                raise InputError(f"The matrix has {frame.shape[1]} columns, but the fit has {len(self.covariates)}.")
+            frame = frame.set_axis(self.covariates, axis="columns")
+        return add_up(frame, self.rules, self.frame["estimate"].to_numpy()[1:], self.baseline)
+
+    def summary(self) -> Self:
+        """The same table, with the settings of the search and the count of rules after each step."""
+        options = self.options
+        counts = ", ".join(f"{step.replace('_', ' ')} {count}" for step, count in self.counts.items())
+        search = (
+            f"Search: {options.ntrees} trees of depth {options.max_depth}, stability selection "
+            f"{options.stability_selection!r}, {'refined by BIC' if options.refine else 'not refined'}."
+        )
+        return replace(self, notes=(*self.notes, search, f"Rules after each step: {counts}."))
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """The average effect and, under it, each rule's additive effect in order, with 95% intervals."""
+        from hte_dask.report import plots
+
+        table = self.tidy()
+        shares = table["share"][1:]
+        labels = ["Average effect", *(f"{rule} ({share:.0%})" for rule, share in zip(self.rules, shares, strict=True))]
+        xlabel = "Average effect, and what each rule adds (95% intervals)"
+        if not self.rules:
+            xlabel = "No rule was found. Average effect with 95% interval"
+        is_new = ax is None
+        ax = plots.plot_ranges(table.assign(term=labels), ax, title=self.title, xlabel=xlabel)
+        plots.draw_intervals(ax, [0], table[:1], horizontal=True, color=plots.COLOURS[1], fmt="D", zorder=3)
+        if self.rules:
+            ax.axhline(0.5, color=plots.GREY, linewidth=0.8, linestyle=":")
+            ax.set_ylabel("Rule (share of rows)")
+        if is_new:
+            ax.get_figure(root=True).set_figheight(max(2.4, 1.4 + 0.5 * len(table)))  # type: ignore[union-attr]
+        return ax
+
+
+def add_up(frame: pd.DataFrame, rules: list[Rule], slopes: Floats, baseline: float) -> pd.Series:
+    effects = np.full(len(frame), baseline)
+    for rule, slope in zip(rules, slopes, strict=True):
+        effects += slope * rule.holds(frame)
+    return pd.Series(effects, index=frame.index, name="effect")
