@@ -32,7 +32,8 @@ def interactions(X: Floats, n_rows: int, squares: bool = False) -> Basis:
     useful = np.triu(nonzero.T @ nonzero > 0)
     useful[np.diag_indices_from(useful)] = squares & ((X != 0) & (X != 1)).any(axis=0)
     pairs = np.argwhere(useful)
-    most = min(MAX_PRODUCTS, n_rows // 2, _MAX_CELLS // len(X))
+    # With fewer than five rows a product, a large model would be slow to fit and earn no weight.
+    most = min(MAX_PRODUCTS, max(n_rows // 5, 100), _MAX_CELLS // len(X))
     if len(pairs) > most:
         raise LearnerError(f"the covariates have {len(pairs):,} products, and the limit for these rows is {most:,}")
     return partial(_with_products, pairs=pairs)

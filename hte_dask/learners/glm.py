@@ -35,9 +35,7 @@ def glm_derivatives(
 ) -> tuple[Floats, Floats]:
     """The log-likelihood's gradient and the information matrix, at a linear predictor."""
     mean = glm_mean(linear, family)
-    curvature = (
-        weights if family == "gaussian" else weights * mean * (1 - mean if family == "binomial" else 1)
-    )
+    curvature = weights if family == "gaussian" else weights * mean * (1 - mean if family == "binomial" else 1)
     root, residual = np.sqrt(curvature), weights * (y - mean)
     width = design.shape[1]
     gradient, information = np.zeros(width), np.zeros((width, width))

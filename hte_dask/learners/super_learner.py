@@ -129,9 +129,7 @@ class GlmMember:
             design.matrix, means, design.family, weights=counts, penalty=design.penalty, start=design.start
         )
         position, asked = pd.factorize(problem.pattern[query])
-        linear = np.column_stack(
-            [design.basis(X) @ coefficients for X in problem.scenarios(problem.distinct[asked])]
-        )
+        linear = np.column_stack([design.basis(X) @ coefficients for X in problem.scenarios(problem.distinct[asked])])
         if not np.isfinite(linear).all():
             raise LearnerError("its predictions are not finite")
         return glm_mean(linear, design.family).clip(0, 1)[position]

@@ -63,9 +63,7 @@ class CateResult(RowResult):
         `effects`, which did not see them.
         """
         frame = columns.as_table(new_rows)
-        X = self.study.encoder.transform(
-            new_rows if isinstance(new_rows, np.ndarray | list | tuple) else frame
-        )
+        X = self.study.encoder.transform(new_rows if isinstance(new_rows, np.ndarray | list | tuple) else frame)
         known = self.study.roles["prop_score"]
         if isinstance(known, str):
             known = known if known in frame.columns else None
@@ -148,9 +146,7 @@ def cate(
     )
     seed = resolve_seed(seed)
     roles = {"prop_score": prop_score, "treated": treated, "control": control, "train_idx": train_idx}
-    study = inputs.load_two_arms(
-        Y, D, treatment, X, data, options.cv_folds, se_cluster_id=se_cluster_id, **roles
-    )
+    study = inputs.load_two_arms(Y, D, treatment, X, data, options.cv_folds, se_cluster_id=se_cluster_id, **roles)
     meta, propensity_learner = _learners(options, algorithm, learner_ps, r_learner, study.binary)
     inputs.announce(study, [meta.learner, meta.effect_learner, propensity_learner], progress)
 
@@ -192,9 +188,7 @@ def _learners(
         r_learner = algorithm if plain.predicts_numbers else "grf"
     algorithms = [algorithm, algorithm if learner_ps is None else learner_ps, r_learner]
     tuning = Tuning(**options.tune_params) if options.tune else None
-    outcome, propensity, effect = make_learners(
-        algorithms, options.learner_params, binary=True, tuning=tuning
-    )
+    outcome, propensity, effect = make_learners(algorithms, options.learner_params, binary=True, tuning=tuning)
     return Metalearner(kind, outcome, effect), propensity
 
 

@@ -70,9 +70,7 @@ def _fit_propensity(shared: tuple[Sample, Ints], fold: int, learner: Learner, se
     treatment, folds = shared
     held_out = folds == fold
     with blame(learner.name, f"the propensity model of fold {fold + 1}"):
-        return learner.predict(
-            treatment.take(~held_out), treatment.X[held_out], derive_seed(seed, "propensity", fold)
-        )
+        return learner.predict(treatment.take(~held_out), treatment.X[held_out], derive_seed(seed, "propensity", fold))
 
 
 def _fit_effects(shared: tuple[Trial, Ints], fold: int, metalearner: Metalearner, seed: int) -> Floats:

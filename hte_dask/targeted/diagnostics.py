@@ -29,9 +29,7 @@ def overlap_cautions(d: Floats, propensity: Floats) -> list[str]:
     ]
 
 
-def evidence_cautions(
-    y: Floats, d: Floats, binary: bool, clusters: Ints | None, influence: Floats
-) -> list[str]:
+def evidence_cautions(y: Floats, d: Floats, binary: bool, clusters: Ints | None, influence: Floats) -> list[str]:
     """Name what makes the normal approximation doubtful. `influence` is each cluster's on the `ate`."""
     cautions = []
     unit = "row" if clusters is None else "cluster"

@@ -44,12 +44,14 @@ def target(y: Floats, d: Floats, g: Floats, odds: Floats, untreated: Floats, tre
 
     `y` lies in [0, 1] and the predictions strictly inside it. The logistic regression of `y` on ``d / g`` and
     ``(1 - d) / (1 - g)`` separates into one regression in each arm. For the effect on the treated, the
-    covariate among the controls is `odds`, the odds of treatment.
+    controls fit one shift, weighted by `odds`, the odds of treatment: as a covariate, the odds would
+    multiply the shift in just the rows where no control can check it.
     """
+    ones = np.ones(len(y))
     return Outcomes(
-        _fluctuate(y, d == 0, untreated, 1 / (1 - g)),
-        _fluctuate(y, d == 1, treated, 1 / g),
-        _fluctuate(y, d == 0, untreated, odds),
+        _fluctuate(y, d == 0, untreated, 1 / (1 - g), ones),
+        _fluctuate(y, d == 1, treated, 1 / g, ones),
+        _fluctuate(y, d == 0, untreated, ones, odds),
     )
 
 
@@ -85,10 +87,11 @@ def _mean(scores: Floats) -> Estimate:
     return Estimate(float(scores.mean()), scores - scores.mean())
 
 
-def _fluctuate(y: Floats, arm: Mask, initial: Floats, covariate: Floats) -> Floats:
+def _fluctuate(y: Floats, arm: Mask, initial: Floats, covariate: Floats, weights: Floats) -> Floats:
     if np.ptp(y[arm]) == 0:
         # At 0 or 1 the coefficient would be infinite; this is its limit.
         return np.full(len(y), y[arm][0])
     offset = logit(initial)
-    (epsilon,) = fit_glm(covariate[arm, None], y[arm], "binomial", offset=offset[arm], tolerance=1e-13)
+    weights = weights[arm] / (weights[arm].mean() or 1)
+    (epsilon,) = fit_glm(covariate[arm, None], y[arm], "binomial", weights=weights, offset=offset[arm], tolerance=1e-13)
     return expit(offset + epsilon * covariate)

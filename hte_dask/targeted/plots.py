@@ -29,7 +29,7 @@ def plot_effects(series: list[EffectSeries], ax: Axes | None, outcome: str) -> A
     columns = [each.by for each in series if each.by is not None]
     name = str(columns[0].name) if columns else ""
     title = f"Effects on {outcome}" + (f" by {name}" if columns else "")
-    ax = prepare_axes(ax, title, name, "Predicted effect (quartiles; whiskers at 5% and 95%)")
+    ax = prepare_axes(ax, title, name, "Predicted effect (whiskers: 5% to 95%)")
     ax.axhline(0, color=GREY, linewidth=0.8)
     sizes = [len(each.effects) for each in series]
     if columns:
@@ -68,18 +68,14 @@ def plot_effects(series: list[EffectSeries], ax: Axes | None, outcome: str) -> A
 
 def plot_overlap(d: Floats, propensity: Floats, ax: Axes | None) -> Axes:
     """The distribution of the propensity in each arm."""
-    ax = prepare_axes(
-        ax, "Overlap of the arms", "Propensity: the probability of treatment", "Share of the arm"
-    )
+    ax = prepare_axes(ax, "Overlap of the arms", "Propensity: the probability of treatment", "Share of the arm")
     # A rare treatment's propensities would all fall in the first bins.
     top = 1 if propensity.max() > 0.1 else 2 * propensity.max()
     edges = np.linspace(0, top, 41)
     for arm, name in enumerate(("Control", "Treated")):
         own = propensity[d == arm]
         shares = np.histogram(own, edges)[0] / len(own)
-        ax.stairs(
-            shares, edges, fill=True, alpha=0.5, color=COLOURS[arm], label=f"{name} ({len(own):,} rows)"
-        )
+        ax.stairs(shares, edges, fill=True, alpha=0.5, color=COLOURS[arm], label=f"{name} ({len(own):,} rows)")
     ax.set_xlim(0, top)
     ax.legend(frameon=False)
     return ax

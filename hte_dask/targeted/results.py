@@ -51,9 +51,7 @@ class RowResult(Result):
         propensity model.
         """
         study = self.study
-        return balance_table(
-            study.X[study.train], study.encoder.features, self._d, self._analysed("propensity")
-        )
+        return balance_table(study.X[study.train], study.encoder.features, self._d, self._analysed("propensity"))
 
     def plot(self, *others: Any, ax: "Axes | None" = None, by: Any = None, kind: str | None = None) -> "Axes":
         """Draw the analysed rows.
@@ -98,9 +96,7 @@ class RowResult(Result):
             table = self.tidy()
             return plot_ranges(table[~table["term"].isin(self.ratios)], ax, title=self.title)
         results = [self, *others]
-        series = [
-            plots.EffectSeries(each.label, each._analysed("effect"), each._column(by)) for each in results
-        ]
+        series = [plots.EffectSeries(each.label, each._analysed("effect"), each._column(by)) for each in results]
         outcomes = dict.fromkeys(each.study.roles["Y"] for each in results)
         return plots.plot_effects(series, ax, " and ".join(outcomes))
 

@@ -84,9 +84,7 @@ def _prepare(problem: Problem, member: Member, model: str) -> Predictor | str:
     return _or_failure(lambda: member.prepare(problem), member.name, f"the {model} model")
 
 
-def _fit_member(
-    shared: tuple[dict[str, Predictor], Ints], fit: tuple[str, int], model: str, seed: int
-) -> Floats | str:
+def _fit_member(shared: tuple[dict[str, Predictor], Ints], fit: tuple[str, int], model: str, seed: int) -> Floats | str:
     (predictors, folds), (name, fold) = shared, fit
     train = folds != fold
     query, where = (train, "all rows") if fold == _ALL_ROWS else (~train, f"fold {fold + 1}")

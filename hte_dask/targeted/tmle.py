@@ -147,18 +147,14 @@ def tmle(
     )
     inputs.check_learner_params(options.learner_params, [*map(learner_name, for_outcome + for_propensity)])
     roles = {"prop_score": prop_score, "treated": treated, "control": control, "train_idx": train_idx}
-    study = inputs.load_two_arms(
-        Y, D, treatment, X, data, options.cv_folds, se_cluster_id=se_cluster_id, **roles
-    )
+    study = inputs.load_two_arms(Y, D, treatment, X, data, options.cv_folds, se_cluster_id=se_cluster_id, **roles)
     given = None if outcome_predictions is None else _given_outcomes(study, outcome_predictions)
     members = {}
     if given is None:
         members["outcome"] = make_members(for_outcome, options.learner_params, binary=study.binary)
     if study.p is None:
         members["propensity"] = make_members(for_propensity, options.learner_params, binary=True)
-    learners = [
-        each.learner for model in members.values() for each in model if isinstance(each, LearnerMember)
-    ]
+    learners = [each.learner for model in members.values() for each in model if isinstance(each, LearnerMember)]
     inputs.announce(study, learners, progress)
 
     sample, d, _ = inputs.analysed_rows(study)
@@ -223,9 +219,7 @@ def _estimate(study: Study, models: _Models, options: _TmleOptions, seed: int) -
         if all(np.ptp(y[d == arm]) for arm in (0, 1)):
             estimates |= estimands.ratios(estimates["pom1"], estimates["pom0"])
         if absent := [name for name in estimands.RATIOS if name not in estimates]:
-            cautions.append(
-                f"There is no {' or '.join(absent)}: an arm's risk is not strictly between 0 and 1."
-            )
+            cautions.append(f"There is no {' or '.join(absent)}: an arm's risk is not strictly between 0 and 1.")
 
     label = options.estimator.upper()
     dof = degrees_of_freedom(clusters)
