@@ -23,16 +23,15 @@ def row_values(study: Study, given: Any, argument: str) -> Floats:
 
 
 def read_exposure(study: Study, offset: Any, ite_method: str) -> Floats | None:
-    if ite_method == "tpoisson" and (count := (study.y[study.train] < 0).sum()):
+    exposure = None if offset is None else row_values(study, offset, "offset")
+    if ite_method != "tpoisson":
+        if exposure is not None:
+            raise InputError(f"`offset` is the exposure of ite_method='tpoisson'; {ite_method!r} has none.")
+    elif count := (study.y[study.train] < 0).sum():
         raise InputError(
             f"ite_method='tpoisson' models counts, but {study.roles['Y']!r} is negative in {count:,} row(s)."
         )
-    if offset is None:
-        return None
-    exposure = row_values(study, offset, "offset")
-    if ite_method != "tpoisson":
-        raise InputError(f"`offset` is the exposure of ite_method='tpoisson'; {ite_method!r} has none.")
-    if count := (exposure <= 0).sum():
+    elif exposure is not None and (count := (exposure <= 0).sum()):
         raise InputError(
             f"`offset` is an exposure such as years at risk, not its log, and must be positive; {count:,} "
             "row(s) are not."

@@ -71,20 +71,22 @@ class RuleEnsemble(Result):
         """The average effect and, under it, each rule's additive effect in order, with 95% intervals."""
         from hte_dask.report import plots
 
-        table = self.tidy()
-        shares = table["share"][1:]
-        labels = ["Average effect", *(f"{rule} ({share:.0%})" for rule, share in zip(self.rules, shares, strict=True))]
-        xlabel = "Average effect, and what each rule adds (95% intervals)"
-        if not self.rules:
-            xlabel = "No rule was found. Average effect with 95% interval"
-        is_new = ax is None
-        ax = plots.plot_ranges(table.assign(term=labels), ax, title=self.title, xlabel=xlabel)
+        table, is_new = self.tidy(), ax is None
+        ax = plots.plot_ranges(table, ax, xlabel="Effect with 95% interval")
         plots.draw_intervals(ax, [0], table[:1], horizontal=True, color=plots.COLOURS[1], fmt="D", zorder=3)
+        ax.set_title(plots.wrap_label(self.title, 44), loc="left", fontsize=11)
+        labels = ["Average effect"]
+        for rule, share in zip(self.rules, table["share"][1:], strict=True):
+            lines = " &\n".join(plots.wrap_label(condition, 32) for condition in rule.conditions)
+            labels.append(f"{lines} ({share:.0%})")
+        ax.set_yticks(range(len(labels)), labels, fontsize=9)
         if self.rules:
             ax.axhline(0.5, color=plots.GREY, linewidth=0.8, linestyle=":")
-            ax.set_ylabel("Rule (share of rows)")
-        if is_new:
-            ax.get_figure(root=True).set_figheight(max(2.4, 1.4 + 0.5 * len(table)))  # type: ignore[union-attr]
+            ax.set_ylabel("What each rule adds (share of rows)")
+        else:
+            ax.set_xlabel("No rule was found. Average effect with 95% interval")
+        if is_new and (figure := ax.get_figure(root=True)):
+            figure.set_figheight(max(3.2, 1.2 + 0.6 * len(table)))
         return ax
 
 
