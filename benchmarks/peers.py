@@ -25,9 +25,9 @@ cpu_seconds <- function(expression) sum(system.time(expression)[c("user.self", "
 def run_r(script, *, cache=None, **inputs):
     """Run the R file `script` with each input as a variable, and return what it passes to `give(name = ...)`.
 
-    Numbers, vectors and matrices arrive as doubles, with NaN as NA; None arrives as NULL. Results come back as
-    flat arrays. The script can time itself with `cpu_seconds({...})`. With a `cache` folder, the same script
-    on the same inputs runs only once: use it for estimates, never for times.
+    Numbers, vectors and matrices arrive as doubles, with NaN as NA; None arrives as NULL. Results come back
+    as flat arrays. The script can time itself with `cpu_seconds({...})`. With a `cache` folder, the same
+    script on the same inputs runs only once: use it for estimates, never for times.
     """
     arrays = {name: np.asarray(value, float) for name, value in inputs.items() if value is not None}
     lines = [PRELUDE, *(f"{name} <- NULL" for name in inputs)]

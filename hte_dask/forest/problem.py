@@ -1,6 +1,7 @@
 """Set a forest's data out for the kernels, and turn sums over leaves back into predictions."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,6 +60,15 @@ class Response:
         ratio = np.divide(numerator, denominator, out=np.full(len(w), np.nan), where=denominator > least)
         return self.offset + self.scale * ratio
 
+    def gradient(self, means: Floats) -> Floats:
+        """The derivatives of `solve` with respect to the four moments, without the outcome's scale."""
+        y, w, yw, ww = means.T
+        if self.target < EFFECT:
+            return np.column_stack([0 * w, -yw / w**2, 1 / w, 0 * w])
+        variance = ww - w * w
+        slope = (yw - y * w) / variance
+        return np.column_stack([-w, 2 * slope * w - y, np.ones(len(w)), -slope]) / variance[:, None]
+
 
 def _standardise(values: Floats) -> tuple[Floats, float, float]:
     """Values within [-1, 1], their median and their scale. Whole numbers give the same at any offset."""
@@ -90,6 +100,8 @@ def make_plan(
 ) -> Plan:
     """Turn the settings into counts for these rows. Every tree has a unit to fill its leaves."""
     n_units = int(training.cluster.max()) + 1 if len(training.cluster) else len(training.y)
+    n_covariates = len(training.first_column) - 1
+    mtry = settings.mtry or math.ceil(math.sqrt(n_covariates) + 20)
     n_drawn = max(int(settings.sample_fraction * n_units), 1)
     return Plan(
         seed=np.uint64(seed),
@@ -100,13 +112,25 @@ def make_plan(
         trees_per_bag=trees_per_bag,
         min_node_size=int(settings.min_node_size),
         alpha=float(settings.alpha),
-        candidate_counts=_candidate_counts(len(training.first_column) - 1, settings.mtry),
+        covariates=np.arange(n_covariates, dtype=np.uint32),
+        n_favoured=0,
+        candidate_counts=_poisson_quantiles(min(mtry, n_covariates), 1, n_covariates),
     )
 
 
-def _candidate_counts(n_covariates: int, mtry: int | None) -> Ints:
-    """Quantiles of the Poisson number of candidates, held between one and all the covariates."""
-    mean = max(min(n_covariates, mtry or math.ceil(math.sqrt(n_covariates) + 20)), 1)
-    log_probability = np.cumsum([-mean, *np.log(mean / np.arange(1, n_covariates))])
+def favouring(plan: Plan, columns: list[CodedColumn], favoured: Sequence[int]) -> Plan:
+    """The plan whose nodes try all these covariates, and of the m others 0.4 √m on average."""
+    chosen = np.isin(list(dict.fromkeys(column.covariate for column in columns)), favoured)
+    n_others = int((~chosen).sum())
+    return plan._replace(
+        covariates=np.argsort(~chosen, kind="stable").astype(np.uint32),
+        n_favoured=int(chosen.sum()),
+        candidate_counts=_poisson_quantiles(0.4 * math.sqrt(n_others), 0, n_others),
+    )
+
+
+def _poisson_quantiles(mean: float, least: int, most: int) -> Ints:
+    """Equally likely Poisson counts, held between the limits."""
+    log_probability = np.cumsum([-mean, *np.log(mean / np.arange(1, most))])
     counts = np.searchsorted(np.cumsum(np.exp(log_probability)), (np.arange(1024) + 0.5) / 1024)
-    return np.minimum(np.maximum(counts, 1), min(n_covariates, _MOST_CANDIDATES)).astype(np.uint32)
+    return np.minimum(np.maximum(counts, least), min(most, _MOST_CANDIDATES)).astype(np.uint32)

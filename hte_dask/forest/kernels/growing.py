@@ -52,7 +52,7 @@ def grow_tree(training: Training, plan: Plan, tree: int, scratch: Scratch) -> in
     """
     stop, fill_stop = draw_samples(training, plan, tree, scratch)
     for covariate in range(len(scratch.covariates)):
-        scratch.covariates[covariate] = covariate
+        scratch.covariates[covariate] = plan.covariates[covariate]
     splitting, filling, pending = scratch.splitting, scratch.filling, scratch.pending
     key = tree_key(plan, tree)
     leaf = side = start = fill_start = n_splits = n_pending = n_nodes = 0

@@ -40,7 +40,9 @@ class Plan(NamedTuple):
     trees_per_bag: int  # more than one share a half-sample
     min_node_size: int
     alpha: float
-    candidate_counts: Ints  # uint32: equally likely numbers of covariates to try in a node
+    covariates: Ints  # uint32: every covariate, the favoured ones first
+    n_favoured: int  # every node tries these
+    candidate_counts: Ints  # uint32: equally likely numbers of the others to try
 
 
 class Sample(NamedTuple):

@@ -27,12 +27,13 @@ def _scaled(bits: np.uint64, limit: int | np.uint64) -> np.uint64:
 
 
 @kernel
-def _shuffle_front(items: Ints, n_items: int, n_chosen: int, key: np.uint64) -> None:
-    """Move a random `n_chosen` of the first `n_items` to the front, in random order."""
-    for i in range(n_chosen):
+def _shuffle(items: Ints, start: int, stop: int, end: int, key: np.uint64) -> None:
+    """Fill `items[start:stop]` at random from `items[start:end]`."""
+    for i in range(start, stop):
         short_loop()
-        other = np.uint64(i) + _scaled(random_bits(key, i), n_items - i)
-        items[i], items[other] = items[other], items[i]
+        here = np.uint64(i)
+        other = here + _scaled(random_bits(key, i), end - i)
+        items[here], items[other] = items[other], items[here]
 
 
 @kernel
@@ -160,8 +161,9 @@ def draw_candidates(training: Training, plan: Plan, scratch: Scratch, key: np.ui
     """
     covariates = scratch.covariates
     many, few, binary = scratch.candidates[0], scratch.candidates[1], scratch.candidates[2]
-    n_covariates = signed(plan.candidate_counts[_scaled(key, len(plan.candidate_counts))])
-    _shuffle_front(covariates, len(covariates), n_covariates, key)
+    n_covariates = plan.n_favoured + signed(plan.candidate_counts[_scaled(key, len(plan.candidate_counts))])
+    _shuffle(covariates, 0, plan.n_favoured, plan.n_favoured, key)
+    _shuffle(covariates, plan.n_favoured, n_covariates, len(covariates), key)
     n_many = n_few = n_binary = np.uint64(0)
     for i in range(n_covariates):
         for column in range(training.first_column[covariates[i]], training.first_column[covariates[i] + 1]):
