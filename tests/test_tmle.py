@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from distributed import Client
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from matplotlib.figure import Figure
@@ -177,7 +178,8 @@ def test_estimates_are_plug_ins_that_follow_the_outcome_and_the_arms(seed, shift
 def test_the_same_bits_on_any_workers_and_from_the_recorded_seed():
     data, library = confounded(400), ["default", "lm"]
     first = fit(data, library=library, seed=None, cv_folds=3)
-    with hd.open_cluster(kind="local", workers=1, cores=2, progress=False) as client:
+    addresses = dict.fromkeys(["dashboard_address", "worker_dashboard_address"], "127.0.0.1:0")
+    with Client(processes=False, n_workers=1, host="127.0.0.1", protocol="tcp://", **addresses) as client:
         for where in ({"n_cores": 3}, {"client": client}):
             again = fit(data, library=library, seed=first.seed, cv_folds=3, **where)
             assert again.rows.equals(first.rows) and again.frame.equals(first.frame)
