@@ -66,7 +66,7 @@ def blp(
     )
     title = f"BLP: effect of {trial.treatment} on {trial.rows.outcome}"
     meaning = "beta1 is the average effect; beta2 is above 0 if the prediction tracks the true effect."
-    finish = partial(_finish, title, ["beta1", "beta2"], meaning, trial.rows, se)
+    finish = partial(_finish, title, ["beta1", "beta2"], meaning, trial, se)
     return Plan(fit, [partial(_effect_on_prediction, trial)], finish)
 
 
@@ -100,9 +100,9 @@ def _outcome_on_prediction(rows: Rows, repetition: Repetition) -> Estimates:
     return Estimates(result.estimate, result.std_error, result.influence)
 
 
-def _finish(title: str, terms: list[str], meaning: str, rows: Rows, se: str, done: Pass) -> LinearResult:
-    notes = [meaning]
+def _finish(title: str, terms: list[str], meaning: str, sample: TrialRows | Rows, se: str, done: Pass) -> LinearResult:
+    notes = [meaning, *done.reversal(1, sample, se)]
     if n_constant := done.n_used - done.pooled.count[1]:
         consequence = "is missing" if n_constant == done.n_used else "is the mean of the others"
         notes.append(f"The prediction is constant in {n_constant:,} repetition(s), so {terms[1]} {consequence}.")
-    return LinearResult(title=title, **done.fields({"term": terms}, rows, se, notes))
+    return LinearResult(title=title, **done.fields({"term": terms}, sample.rows, se, notes))

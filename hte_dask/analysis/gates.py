@@ -93,7 +93,7 @@ def gates(
         controls,
         baseline_as_control,
     )
-    return _plan(fit, trial, trial.rows, n_groups, group_on, restrict_by, se)
+    return _plan(fit, trial, n_groups, group_on, restrict_by, se)
 
 
 @planned
@@ -112,7 +112,7 @@ def gavs(
     By default it analyses the training rows for the fit's own outcome, and all rows for another `outcome`.
     """
     rows = select_rows(require_fit(fit).study, subset, outcome)
-    return _plan(fit, rows, rows, n_groups, group_on, restrict_by, se)
+    return _plan(fit, rows, n_groups, group_on, restrict_by, se)
 
 
 @planned
@@ -148,15 +148,17 @@ def _comparison(analysis: Any, fit: Fit, restrict_by: Any, n_groups: int, option
 
 
 def _plan(
-    fit: Fit, sample: TrialRows | Rows, rows: Rows, n_groups: int, group_on: str, restrict_by: Any, se: str
+    fit: Fit, sample: TrialRows | Rows, n_groups: int, group_on: str, restrict_by: Any, se: str
 ) -> Plan[GroupResult]:
     check_se(se)
-    return _finished(fit, SortedGroups(sample, [Grouping.of(fit.study, rows, n_groups, group_on, restrict_by)]), se)
+    return _finished(
+        fit, SortedGroups(sample, [Grouping.of(fit.study, sample.rows, n_groups, group_on, restrict_by)]), se
+    )
 
 
 def _finished(fit: Fit, step: SortedGroups, se: str) -> Plan[GroupResult]:
     sample, grouping = step.sample, step.groupings[-1]
-    rows = sample.rows if isinstance(sample, TrialRows) else sample
+    rows = sample.rows
     terms, n_groups = group_terms(grouping.n_groups), grouping.n_groups
     sorted_by = "effect" if fit.predicts_effects else fit.study.roles["Y"]
     if isinstance(sample, TrialRows):
@@ -174,6 +176,7 @@ def _finished(fit: Fit, step: SortedGroups, se: str) -> Plan[GroupResult]:
             )
             test = equality_test(done.pooled, n_groups, _inflation(done, se, n_groups), rows.dof)
             notes, cut = [test.in_words("all groups are equal")], grouping.note
+            notes += done.reversal(n_groups, sample, se)
         return GroupResult(
             title=f"{name}: {measure[0].lower()}{measure[1:]}, by predicted {sorted_by}",
             joint_test=test,

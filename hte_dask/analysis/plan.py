@@ -8,18 +8,18 @@ import numpy as np
 import pandas as pd
 
 from hte_dask.analysis.pooling import SE_RULES, Estimates, Pooled
-from hte_dask.analysis.selection import Rows
+from hte_dask.analysis.selection import Rows, TrialRows
 from hte_dask.arrays import Floats
 from hte_dask.ensemble.fit import Fit, damage_report
 from hte_dask.ensemble.records import Repetition, Unusable
 from hte_dask.errors import unknown_name
-from hte_dask.report.table import Result
+from hte_dask.report.table import Result, critical_value
 
 Output = TypeVar("Output")
 DRAFT_BELOW = 100
 REVERSED_RANKING = (
     "A negative sign means that the ranking failed on new rows, as happens when the learners fit noise or a few "
-    "extreme outcomes. It is no evidence that effects differ, and no reason to reverse the ranking."
+    "extreme outcomes. It is no evidence of a real difference, and no reason to reverse the ranking."
 )
 
 
@@ -67,6 +67,14 @@ class Pass:
         if self.n_used < DRAFT_BELOW:
             cautions.append(f"This is a draft, from {self.n_used} repetition(s); use at least {DRAFT_BELOW}.")
         return tuple(cautions)
+
+    def reversal(self, term: int, sample: TrialRows | Rows, se: str) -> list[str]:
+        """A note if a test of the ranking, on what the fit itself predicts, is significant with the wrong sign."""
+        roles = self.fit.study.roles
+        rows, treatment = sample.rows, sample.treatment if isinstance(sample, TrialRows) else None
+        margin = critical_value(0.95, rows.dof) * self.pooled.standard_error(se, self.fit.K)[term]
+        own = (rows.outcome, treatment) == (roles["Y"], roles["D"])
+        return [REVERSED_RANKING] if own and self.pooled.estimate[term] < -margin else []
 
     def fields(
         self, labels: dict[str, Any], rows: Rows, se: str, notes: Sequence[str] = (), grouping: str = ""

@@ -29,6 +29,11 @@ class Rows:
     note: str
 
     @property
+    def rows(self) -> "Rows":
+        """Itself, so that code can ask `Rows` and `TrialRows` alike."""
+        return self
+
+    @property
     def dof(self) -> int | None:
         return degrees_of_freedom(self.clusters)
 

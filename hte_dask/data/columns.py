@@ -32,7 +32,14 @@ def get_column(frame: pd.DataFrame, given: Any, argument: str) -> pd.Series:
     column = given if isinstance(given, pd.Series) else pd.Series(np.asarray(given))
     require_same_rows(frame, given, argument)
     named = isinstance(column.name, str) and column.name
-    return column.set_axis(frame.index).rename(named or argument)
+    return _named_apart(frame, column.set_axis(frame.index).rename(named or argument))
+
+
+def _named_apart(frame: pd.DataFrame, column: pd.Series) -> pd.Series:
+    """A vector computed from a column keeps that column's name, but must not be taken for it."""
+    while column.name in frame.columns and not frame[column.name].equals(column):
+        column = column.rename(f"{column.name}_")
+    return column
 
 
 def get_columns(frame: pd.DataFrame, given: Any, argument: str) -> list[pd.Series]:
@@ -44,7 +51,7 @@ def get_columns(frame: pd.DataFrame, given: Any, argument: str) -> list[pd.Serie
     if np.ndim(given) == 2:
         require_same_rows(frame, given, argument)
         table = as_table(given).set_axis(frame.index)
-        return [column for _, column in table.items()]
+        return [_named_apart(frame, column) for _, column in table.items()]
     could_be_names = isinstance(given, list | tuple | pd.Index) or len(given) != len(frame)
     if could_be_names and all(isinstance(name, str) for name in given):
         names = dict.fromkeys(find_name(frame, name, argument) for name in given)

@@ -177,13 +177,10 @@ def _from_formula(frame: pd.DataFrame, formula: str, X: Any, other_roles: list[A
 
 
 def _adopt(frame: pd.DataFrame, column: pd.Series) -> str:
-    """Make `column` part of our frame, without replacing another of its name, and return its name there."""
-    name = column.name
-    while name in frame.columns and not frame[name].equals(column):
-        name += "_"
-    if name not in frame.columns:
-        frame[name] = column
-    return name
+    """Make a vector part of our frame, and return its name there."""
+    if column.name not in frame.columns:
+        frame[column.name] = column
+    return column.name
 
 
 def _build(frame: pd.DataFrame, roles: dict[str, Any]) -> Study:

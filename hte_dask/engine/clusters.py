@@ -67,7 +67,7 @@ def _local_cluster(options: ClusterConfig, stack: ExitStack) -> LocalCluster:
         dashboard_address=f"{_LOOPBACK}:{options.dashboard_port}",
         worker_dashboard_address=f"{_LOOPBACK}:0",
         silence_logs=logging.CRITICAL,
-        **_security(options),
+        **_security(options, stack, None),
     )
 
 
@@ -81,9 +81,11 @@ def _queue_cluster(options: ClusterConfig, stack: ExitStack) -> Any:
         )
     folder.mkdir(parents=True, exist_ok=True)
     scheduler = {"dashboard_address": f"{_LOOPBACK}:{options.dashboard_port}"}
+    worker = ["--dashboard-address", f"{_LOOPBACK}:0"]
     if options.interface is None:
-        # Only the address that this machine's name stands for, not all of its networks.
+        # Each process listens only on the address that its machine's name stands for, not on all networks.
         scheduler["host"] = socket.gethostbyname(socket.gethostname())
+        worker += ["--host", '"$(hostname)"']
     account = "project" if options.kind in ("sge", "lsf", "oar") else "account"
     optional = {"queue": options.queue, account: options.account, "interface": options.interface}
     arguments = {
@@ -95,15 +97,14 @@ def _queue_cluster(options: ClusterConfig, stack: ExitStack) -> Any:
         "python": shlex.quote(sys.executable),
         "job_name": "hte-dask",
         "log_directory": str(folder),
-        "shared_temp_directory": stack.enter_context(tempfile.TemporaryDirectory(prefix="keys-", dir=folder)),
         "silence_logs": logging.CRITICAL,
         **({} if options.kind == "htcondor" else {"walltime": options.walltime}),
         **{name: value for name, value in optional.items() if value is not None},
-        **_security(options),
+        **_security(options, stack, folder),
         **options.jobqueue,
     }
     arguments["scheduler_options"] = scheduler | arguments.get("scheduler_options", {})
-    arguments["worker_extra_args"] = [
+    arguments["worker_extra_args"] = [*worker, *arguments.get("worker_extra_args", [])]
         "--dashboard-address",
         f"{_LOOPBACK}:0",
         *arguments.get("worker_extra_args", []),
@@ -111,9 +112,21 @@ def _queue_cluster(options: ClusterConfig, stack: ExitStack) -> Any:
     return getattr(dask_jobqueue, QUEUE_CLASSES[options.kind])(**arguments)
 
 
-def _security(options: ClusterConfig) -> dict[str, Any]:
-    """Whoever can reach a scheduler without TLS can run code on its workers, even on loopback."""
-    return {"protocol": "tls://", "security": True} if options.tls else {"protocol": "tcp://", "security": None}
+def _security(options: ClusterConfig, stack: ExitStack, folder: Path | None) -> dict[str, Any]:
+    """A certificate for this run alone, in a private folder that ends with it.
+
+    Whoever can reach a scheduler without TLS can run code on its workers, even on loopback.
+    """
+    if not options.tls:
+        return {"protocol": "tcp://", "security": None}
+    keys, fresh = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="keys-", dir=folder))), Security.temporary()
+    files = {}
+    for name in ("ca_file", *(f"{role}_{part}" for role in ("client", "scheduler", "worker") for part in ("cert", "key"))):
+        path = keys / f"{name}.pem"
+        path.touch(mode=0o600)
+        path.write_text(getattr(fresh, f"tls_{name}"))
+        files[f"tls_{name}"] = str(path)
+    return {"protocol": "tls://", "security": Security(require_encryption=True, **files)}
 
 
 def _existing_security(options: ClusterConfig) -> Security | None:

@@ -30,7 +30,10 @@ class JobKeeper:
         if options.kind == "slurm":
             trial = _slurm("sbatch", "--test-only", script=cluster.job_script())
             if trial.returncode:
-                raise ClusterError(f"SLURM refuses the job: {' '.join(trial.stderr.split())}")
+                raise ClusterError(
+                    f"SLURM refuses the job: {' '.join(trial.stderr.split())}. "
+                    "Check `queue`, `account`, `cores`, `memory` and `walltime` in the cluster file."
+                )
 
     def __call__(self) -> None:
         now = time.monotonic()

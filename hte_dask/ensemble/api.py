@@ -12,7 +12,7 @@ from hte_dask.data.columns import require_same_rows
 from hte_dask.data.study import ROLES, Study, either, load_study
 from hte_dask.ensemble.assignment import check_assignment
 from hte_dask.ensemble.fit import Fit
-from hte_dask.ensemble.options import DEFAULT_ALGORITHMS, EnsembleOptions
+from hte_dask.ensemble.options import EnsembleOptions
 from hte_dask.ensemble.records import Key, Repetition
 from hte_dask.ensemble.repetition import Ensemble
 from hte_dask.ensemble.running import Run
@@ -34,7 +34,7 @@ def ensemble_hte(
     prop_score: Any = None,
     M: int = 100,
     K: int = 3,
-    algorithms: Sequence[Any] = DEFAULT_ALGORITHMS,
+    algorithms: Sequence[Any] = ("lm", "grf", "ridge"),
     metalearner: str = "r",
     r_learner: Any = "grf",
     train_idx: Any = None,
@@ -75,9 +75,9 @@ def ensemble_hte(
     M, K
         Repetitions and folds.
     algorithms
-        From lm, grf, ranger, glmnet, xgboost, gbm, nnet, kknn and svm, or scikit-learn estimators.
+        From lm, grf, ridge, ranger, glmnet, xgboost, gbm, nnet, kknn and svm, or scikit-learn estimators.
     metalearner, r_learner
-        "r", "t", "s", "x" or "dr"; and the learner that fits the effect in the R-learner.
+        "r", "t", "s", "x" or "dr"; and the learner that fits the effect in the R-learner (ridge fits its own).
     train_idx
         The rows to train on, as a mask, positions or a 0/1 column. Every row is predicted.
     treated, control
@@ -124,7 +124,7 @@ def ensemble_pred(
     formula: str | None = None,
     M: int = 100,
     K: int = 3,
-    algorithms: Sequence[Any] = DEFAULT_ALGORITHMS,
+    algorithms: Sequence[Any] = ("lm", "grf"),
     train_idx: Any = None,
     individual_id: Any = None,
     se_cluster_id: Any = None,

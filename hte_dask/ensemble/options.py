@@ -13,7 +13,6 @@ from hte_dask.learners.registry import learner_name, make_learners
 from hte_dask.learners.tuning import Tuning
 from hte_dask.options import Options
 
-DEFAULT_ALGORITHMS = ("lm", "grf")
 _OBJECT, _TUPLE = "python object", "python tuple"
 
 
@@ -63,7 +62,8 @@ class EnsembleOptions(Options):
         )
         if self.metalearner is not None and not r_learner.predicts_numbers:
             raise InputError(f"`r_learner` fits effects, so it cannot be a classifier such as {r_learner.name}.")
-        return [Metalearner(self.metalearner or "", learner, r_learner) for learner in learners]
+        # ridge is there to add a linear model of the effect, so it always fits its own.
+        return [Metalearner(self.metalearner or "", one, one if one.name == "ridge" else r_learner) for one in learners]
 
     def record(self) -> dict[str, Any]:
         """Plain JSON. Objects are described, never pickled, so that opening a store runs no code."""

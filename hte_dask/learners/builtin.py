@@ -12,6 +12,7 @@ from hte_dask.learners.base import Learner
 from hte_dask.learners.glm import Family, fit_glm, glm_mean
 from hte_dask.learners.preprocessing import Preprocessor
 from hte_dask.learners.sample import Sample
+from hte_dask.learners.shrinkage import adaptive_ridge
 
 # Too small to matter, except that a perfectly separated sample keeps a finite optimum.
 _LOGISTIC_RIDGE = 1e-3
@@ -34,6 +35,22 @@ class LinearLearner(Learner):
         level = 0 if sample.binary else sample.y.mean()
         coefficients = fit_glm(design, sample.y - level, family, weights=sample.weights, penalty=penalty)
         return level + glm_mean(with_intercept(prepare(X_query)) @ coefficients, family)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RidgeLearner(Learner):
+    """`adaptive_ridge` on covariates clipped at three standard deviations, so that no outlier leads the ranking."""
+
+    def parameter_names(self) -> list[str]:
+        return []
+
+    def _predict(self, sample: Sample, X_query: Floats, seed: int) -> Floats:
+        prepare = Preprocessor.fit(sample.X)
+        X = prepare(sample.X).clip(-3, 3)
+        weights = np.ones(len(X)) if sample.weights is None else sample.weights
+        centre, level = weights @ X / weights.sum(), weights @ sample.y / weights.sum()
+        slopes = adaptive_ridge(X - centre, sample.y - level, weights)
+        return level + (prepare(X_query).clip(-3, 3) - centre) @ slopes
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,10 +6,11 @@ from typing import Any
 
 from hte_dask.errors import InputError, unknown_name
 from hte_dask.learners.base import Learner
-from hte_dask.learners.builtin import ForestLearner, LinearLearner
+from hte_dask.learners.builtin import ForestLearner, LinearLearner, RidgeLearner
 from hte_dask.learners.tuning import Tuning
 
-NAMES = ("lm", "grf", "ranger", "glmnet", "xgboost", "gbm", "nnet", "kknn", "svm")
+NAMES = ("lm", "grf", "ridge", "ranger", "glmnet", "xgboost", "gbm", "nnet", "kknn", "svm")
+_BUILT_IN: dict[str, type[Learner]] = {"lm": LinearLearner, "grf": ForestLearner, "ridge": RidgeLearner}
 
 
 def learner_name(algorithm: Any) -> str:
@@ -46,10 +47,8 @@ def make_learners(
 
 def _untuned(algorithm: Any) -> Learner:
     name = learner_name(algorithm)
-    if name == "lm":
-        return LinearLearner(name=name)
-    if name == "grf":
-        return ForestLearner(name=name)
+    if name in _BUILT_IN:
+        return _BUILT_IN[name](name=name)
     from hte_dask.learners.estimators import EstimatorLearner
 
     if name in NAMES:

@@ -11,11 +11,11 @@ from hte_dask.errors import StoreError
 _HEARTBEAT_SECONDS = 1.0
 _STALE_SECONDS = 4.0
 # A contender must watch a dead holder for the whole stale time before it may take over.
-_WAIT_SECONDS = _STALE_SECONDS + 2
+WAIT_SECONDS = _STALE_SECONDS + 2
 
 
 @contextmanager
-def hold(store: Path, name: str, shared: bool = False, wait: float = _WAIT_SECONDS) -> Iterator[SoftReadWriteLock]:
+def hold(store: Path, name: str, shared: bool = False, wait: float | None = None) -> Iterator[SoftReadWriteLock]:
     (store / "locks").mkdir(mode=0o700, exist_ok=True)
     lock = SoftReadWriteLock(
         store / "locks" / name,
@@ -25,7 +25,7 @@ def hold(store: Path, name: str, shared: bool = False, wait: float = _WAIT_SECON
     )
     try:
         try:
-            (lock.acquire_read if shared else lock.acquire_write)(timeout=wait)
+            (lock.acquire_read if shared else lock.acquire_write)(timeout=wait or WAIT_SECONDS)
         except Timeout:
             raise StoreError(
                 f"Another process is writing these repetitions of {store}. Wait for it to end, or use another store."

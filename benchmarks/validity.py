@@ -1,0 +1,160 @@
+"""Level, power and coverage of top-bottom and beta2, through the public functions.
+
+    python benchmarks/validity.py level|power|learners [--trials N] [--cells TEXT]
+
+Each trial is analysed with our defaults and with ensembleHTE's rule (free weights, mean standard errors). To fit in
+an hour of CPU, a fit has 10 repetitions, forests 60 trees and boosting 30 rounds.
+"""
+
+import argparse
+import zlib
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+import hte_dask as hd
+
+EFFECTS = {
+    "none": lambda X: np.zeros(len(X)),
+    "linear": lambda X: X[:, 0],
+    # The rest played no part in choosing the default learners.
+    "two of fifteen": lambda X: (X[:, 0] - X[:, 7]) / 2**0.5,
+    "sigmoid": lambda X: 2.6 * expit(4 * X[:, 0]),
+    "corner": lambda X: 2.3 * ((X[:, 0] > 0) & (X[:, 2] > 0)),
+    "bump": lambda X: 2.8 * np.exp(-(X[:, 0] ** 2)),
+}
+FOREST = {"grf": {"n_trees": 60}}
+LEARNERS = {
+    "default": {"learner_params": FOREST},
+    "lm + grf": {"algorithms": ["lm", "grf"], "learner_params": FOREST},
+    "linear": {"algorithms": ["lm"], "metalearner": "t"},
+    "forest": {"algorithms": ["grf"], "metalearner": "t", "learner_params": FOREST},
+    "boosted": {
+        "algorithms": ["xgboost"],
+        "metalearner": "t",
+        "learner_params": {"xgboost": {"n_estimators": 30, "learning_rate": 0.2}},
+    },
+}
+
+
+@dataclass(frozen=True)
+class Cell:
+    learners: str = "default"
+    n: int = 600
+    K: int = 3
+    average: float = 0
+    outcome: str = "normal"
+    design: str = "simple"
+    effect: str = "none"
+    size: float = 0
+
+    def __str__(self):
+        changed = [f"{name} {value}" for name, value in vars(self).items() if value != getattr(Cell, name)]
+        return ", ".join([self.learners, *(text for text in changed if not text.startswith("learners"))])
+
+
+LEVEL = [
+    Cell(),
+    Cell(n=300),
+    Cell(n=300, K=2),
+    Cell(n=300, K=5),
+    Cell(n=2000),
+    Cell(n=300, average=3),
+    Cell(outcome="binary"),
+    Cell(outcome="heavy"),
+    Cell(outcome="skewed", design="unequal"),
+    Cell(design="unequal", average=1),
+    Cell(design="clusters"),
+    *(Cell("linear", K=K) for K in (2, 3, 5)),
+    Cell("linear", n=5000),
+    Cell("forest", n=300),
+    Cell("boosted"),
+]
+SIGNAL = Cell(effect="linear", size=0.3)
+POWER = [SIGNAL, replace(SIGNAL, average=3), replace(SIGNAL, learners="linear", K=2), replace(SIGNAL, size=0.8)]
+UNSEEN = [Cell(name, effect=effect, size=0.3) for effect in list(EFFECTS)[2:] for name in ("default", "lm + grf")]
+
+
+def simulate(cell, rng):
+    n, width = cell.n, 15 if cell.effect == "two of fifteen" else 5
+    X, cluster = rng.standard_normal((n, width)), np.arange(n) // (10 if cell.design == "clusters" else 1)
+    noise = {
+        "heavy": lambda: rng.standard_t(3, n) / 3**0.5,
+        "skewed": lambda: (rng.lognormal(0, 1, n) - np.exp(0.5)) / 2.16,
+    }.get(cell.outcome, lambda: rng.standard_normal(n))()
+    if cell.design == "clusters":
+        X[:, :2] = X[cluster, :2]
+        noise = 0.85 * noise + 0.5 * rng.standard_normal(n)[cluster]
+    p = np.where(X[:, 1] > -0.5, 0.8, 0.5) if cell.design == "unequal" else np.full(n, 0.5)
+    d = rng.random(n)[cluster] < p
+    effect = cell.average + cell.size * EFFECTS[cell.effect](X)
+    y = X[:, 1] + X[:, 3] ** 2 / 3 + d * effect + noise
+    if cell.outcome == "binary":
+        y = rng.random(n) < 0.1 + 0.3 * expit(2 * X[:, 1]) + 0.05 * d
+    return pd.DataFrame(X).add_prefix("x").assign(y=y, d=d, p=p, cluster=cluster, effect=effect)
+
+
+def targets(fit, data):
+    """What the two terms estimate, given the fitted rankings: the same regressions on the true effects."""
+    gaps, slopes = [], []
+    for slot in fit.slots:
+        repetition = slot.read()
+        ite = pd.Series(repetition.ite)
+        rank = ite.groupby(repetition.fold).rank(pct=True)
+        gaps.append(data["effect"][rank > 2 / 3].mean() - data["effect"][rank <= 1 / 3].mean())
+        slopes.append(data["effect"].cov(ite) / ite.var())
+    return np.mean(gaps), np.mean(slopes)
+
+
+def one_trial(cell, number, with_r):
+    # Cells that differ only in learners or average effect see the same draws.
+    design = zlib.crc32(str(replace(cell, learners="default", average=0)).encode())
+    data = simulate(cell, np.random.default_rng([design, number]))
+    options = {"prop_score": "p", "M": 10, "K": cell.K, "seed": number, "n_cores": 1, "progress": False}
+    options |= LEARNERS[cell.learners] | ({"se_cluster_id": "cluster"} if cell.design == "clusters" else {})
+    rules = {"ours": ({}, "adjusted")}
+    if with_r:
+        learners = LEARNERS["lm + grf"] if cell.learners == "default" else {}
+        rules["R"] = ({"ensemble_strategy": "unconstrained", **learners}, "published")
+    for rule, (strategy, se) in rules.items():
+        fit = hd.ensemble_hte("y", "d", list(data.filter(like="x")), data, **options | strategy)
+        table = fit.summary(se=se).tidy().set_index("term")
+        truths = (0, 0) if cell.effect == "none" else targets(fit, data)
+        for term, truth in zip(("top-bottom", "beta2"), truths, strict=True):
+            row = table.loc[term]
+            rejects, covers = row["p_value"] < 0.05, row["conf_low"] <= truth <= row["conf_high"]
+            yield {
+                "rule": rule,
+                "term": term,
+                "rejects": rejects,
+                "upward": rejects and row["estimate"] > 0,
+                "covers": covers,
+            }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("study", choices=["level", "power", "learners"])
+    parser.add_argument("--trials", type=int, default=500)
+    parser.add_argument("--cells", default="", help="only the cells whose name holds this text")
+    arguments = parser.parse_args()
+    cells = {"level": LEVEL, "power": POWER, "learners": UNSEEN}[arguments.study]
+    measures = ["rejects", "upward"] if arguments.study == "level" else ["upward", "covers"]
+    print(f"Percent of {arguments.trials} trials: {measures[0]} ({measures[1]})")
+    for cell in (cell for cell in cells if arguments.cells in str(cell)):
+        rows = [
+            row for number in range(arguments.trials) for row in one_trial(cell, number, arguments.study != "learners")
+        ]
+        shares = 100 * pd.DataFrame(rows).groupby(["rule", "term"], sort=False)[measures].mean()
+        print(
+            cell,
+            *(f"{' '.join(key)} {first:.1f} ({second:.1f})" for key, (first, second) in shares.iterrows()),
+            sep=" | ",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

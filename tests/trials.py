@@ -1,0 +1,63 @@
+"""Small trials and fits that many tests share."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import hte_dask as hd
+
+ROOT = Path(__file__).parent.parent
+X = ["x1", "x2", "x3"]
+SMALL_FOREST = {"grf": {"n_trees": 20}}
+LINEAR = {"algorithms": ["lm"], "metalearner": "t", "learner_params": None}
+
+
+def trial(n=300, seed=0, **options):
+    return hd.simulate_trial(n, p=3, seed=seed, **options)
+
+
+def fit_of(data, **options):
+    defaults = {"Y": "y", "D": "d", "X": X, "M": 3, "seed": 1, "learner_params": SMALL_FOREST, "progress": False}
+    return hd.ensemble_hte(data=data, **(defaults | options))
+
+
+def given_fit(data, score, n_folds=3, M=1, **options):
+    """A fit whose prediction is `score` in every repetition."""
+    rng = np.random.default_rng(0)
+    folds = np.column_stack([rng.permutation(len(data)) % n_folds for _ in range(M)])
+    predictions = np.tile(np.asarray(score, dtype=float)[:, None], M)
+    return hd.from_predictions(predictions, folds, data=data, **({"Y": "y", "D": "d"} | options))
+
+
+def estimates(result):
+    return result.tidy().set_index("term")["estimate"]
+
+
+def same_bits(first, second):
+    return hd.ite(first).to_numpy().tobytes() == hd.ite(second).to_numpy().tobytes()
+
+
+def command(*arguments, **options):
+    return subprocess.run(command_line(*arguments), capture_output=True, text=True, timeout=200, **options)
+
+
+def command_line(*arguments):
+    return [sys.executable, "-m", "hte_dask", *map(str, arguments)]
+
+
+def write_pipeline(folder, data, extra="", M=6, n_trees=20):
+    data.to_csv(folder / "trial.csv", index=False)
+    path = folder / "pipeline.toml"
+    path.write_text(
+        f'data = "trial.csv"\nstore = "trial.zarr"\n'
+        f'[ensemble_hte]\nY = "y"\nD = "d"\nX = {X}\nM = {M}\nseed = 1\n'
+        f"learner_params = {{ grf = {{ n_trees = {n_trees} }} }}\n{extra}",
+        encoding="utf-8",
+    )
+    return path
+
+
+def n_sealed(store):
+    return len(list(store.glob("seal/c.*")))
