@@ -8,7 +8,10 @@ from hypothesis import strategies as st
 from hte_dask.forest.binning import encode, learn_bins
 from hte_dask.forest.kernels.fusing import sum_leaf_moments
 from hte_dask.forest.kernels.records import (
+    BAGGED,
     EFFECT,
+    INDEPENDENT,
+    MIRRORED,
     OUTCOME,
     TREATMENT,
     WEIGHTED_OUTCOME,
@@ -21,10 +24,10 @@ from hte_dask.forest.problem import Response, lay_out, make_plan
 from hte_dask.forest.settings import ForestSettings
 
 
-def grow(X, response, settings, seed, clusters=None, tree=0, trees_per_bag=1):
+def grow(X, response, settings, seed, clusters=None, tree=0, pairing=INDEPENDENT):
     """One tree that tries every covariate in every node: the units' roles, and each row's leaf moments."""
     training = lay_out(learn_bins(X), X, response, clusters)
-    plan = make_plan(training, response.target, settings, seed, trees_per_bag)
+    plan = make_plan(training, response.target, settings, seed, pairing)
     plan.candidate_counts[:] = len(training.first_column) - 1
     scratch, sums = new_scratch(training, plan), np.zeros((len(X), 4))
     routes = new_routes(len(X), len(X) + 1)
@@ -118,6 +121,15 @@ def test_a_tree_too_large_to_sweep_equals_its_twin():
     )
 
 
+def test_the_second_of_two_mirrored_trees_is_honest_with_the_halves_swapped():
+    rng = np.random.default_rng(0)
+    X, response = rng.integers(0, 20, (203, 3)).astype(float), Response.mean(rng.normal(size=203))
+    settings, everyone = ForestSettings(), np.ones(203, bool)
+    role = grow(X, response, settings, 0, tree=2, pairing=MIRRORED)[0]
+    found = grow(X, response, settings, 0, tree=3, pairing=MIRRORED)[1]
+    assert is_honest_tree(found, X, response, settings, role == FILLING, role == SPLITTING, everyone)
+
+
 def test_draws_have_exact_sizes_and_equal_chances():
     X = np.arange(41.0)[:, None]
     roles = np.array([grow(X, Response.mean(X[:, 0]), ForestSettings(), 5, tree=t)[0] for t in range(600)])
@@ -129,7 +141,7 @@ def test_draws_have_exact_sizes_and_equal_chances():
 def test_trees_of_a_bag_share_a_half_sample():
     X = np.arange(400.0)[:, None]
     response, settings = Response.mean(X[:, 0]), ForestSettings(sample_fraction=0.4)
-    drawn = [grow(X, response, settings, 1, tree=t, trees_per_bag=2)[0] != UNDRAWN for t in range(3)]
+    drawn = [grow(X, response, settings, 1, tree=t, pairing=BAGGED)[0] != UNDRAWN for t in range(3)]
     assert 160 < (drawn[0] | drawn[1]).sum() <= 200 < (drawn[1] | drawn[2]).sum()
 
 

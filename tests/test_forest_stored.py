@@ -6,6 +6,7 @@ from scipy import stats
 
 from hte_dask.forest import fused, variance
 from hte_dask.forest.binning import encode
+from hte_dask.forest.kernels.records import BAGGED, MIRRORED
 from hte_dask.forest.problem import Response
 from hte_dask.forest.settings import ForestSettings
 from hte_dask.forest.stored import grow_forest
@@ -43,7 +44,7 @@ def tree_scores(forest, row):
 
 @pytest.mark.parametrize("covariates", [X, np.round(X)])
 def test_stored_and_fused_forests_agree(covariates):
-    forest = grow_forest(covariates, Response.mean(Y), SETTINGS, 3, run, clusters=CLUSTERS)
+    forest = grow_forest(covariates, Response.mean(Y), SETTINGS, 3, run, clusters=CLUSTERS, pairing=MIRRORED)
     new, out_of_bag = fused.regression_forest(
         covariates, Y, X[:9], settings=SETTINGS, seed=3, clusters=CLUSTERS, out_of_bag=True
     )
@@ -53,7 +54,7 @@ def test_stored_and_fused_forests_agree(covariates):
 
 @pytest.mark.parametrize("response", [Response.slope(Y, W), Response.mean(Y, X[:, 0])])
 def test_little_bags_equal_the_analysis_of_variance(response):
-    forest = grow_forest(X, response, SETTINGS, 1, run, paired=True)
+    forest = grow_forest(X, response, SETTINGS, 1, run, pairing=BAGGED)
     pairs = tree_scores(forest, 5)[0].reshape(-1, 2)
     between, within = np.mean(pairs.mean(axis=1) ** 2), pairs.var(axis=1, ddof=1).mean() / 2
     noise = max(between, within) * np.sqrt(2 / len(pairs))

@@ -20,7 +20,7 @@ from hte_dask.engine.tasks import run_tasks
 from hte_dask.engine.workers import count_cores
 from hte_dask.errors import InputError, unknown_name
 from hte_dask.forest import averages
-from hte_dask.forest.kernels.records import EFFECT, TREATMENT
+from hte_dask.forest.kernels.records import BAGGED, EFFECT, INDEPENDENT, TREATMENT
 from hte_dask.forest.problem import Response
 from hte_dask.forest.profiles import covariate_grids, draw_profile
 from hte_dask.forest.refinement import Refinement, find_refinement
@@ -149,7 +149,7 @@ class _HonestForest(BaseEstimator):
             derive_seed(seed, "trees"),
             run,
             clusters=clusters,
-            paired=self._uses_little_bags() and settings.sample_fraction <= 0.5,
+            pairing=BAGGED if self._uses_little_bags() and settings.sample_fraction <= 0.5 else INDEPENDENT,
             favoured=refinement.favoured if refinement else (),
         )
         self._grown_with = settings, self._uses_little_bags()

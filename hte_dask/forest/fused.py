@@ -13,7 +13,7 @@ from hte_dask.arrays import Floats, Ints
 from hte_dask.forest.binning import encode, learn_bins, merge_equal_rows
 from hte_dask.forest.kernels.compiling import announcing_compilation
 from hte_dask.forest.kernels.fusing import sum_leaf_moments
-from hte_dask.forest.kernels.records import aligned_zeros, new_routes, new_scratch, padded
+from hte_dask.forest.kernels.records import MIRRORED, aligned_zeros, new_routes, new_scratch, padded
 from hte_dask.forest.problem import Response, lay_out, make_plan
 from hte_dask.forest.settings import ForestSettings
 
@@ -76,7 +76,7 @@ def _fit_predict(
 ) -> Floats:
     columns = learn_bins(X)
     training = lay_out(columns, X, response, clusters)
-    plan = make_plan(training, response.target, settings, seed)
+    plan = make_plan(training, response.target, settings, seed, MIRRORED)
     queries = encode(columns, X_query)
     examples, kind = merge_equal_rows(queries) or (slice(None), slice(None))
     queries = queries[:, examples]

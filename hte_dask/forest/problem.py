@@ -95,9 +95,7 @@ def lay_out(columns: list[CodedColumn], X: Floats, response: Response, clusters:
     )
 
 
-def make_plan(
-    training: Training, target: int, settings: ForestSettings, seed: int, trees_per_bag: int = 1
-) -> Plan:
+def make_plan(training: Training, target: int, settings: ForestSettings, seed: int, pairing: int) -> Plan:
     """Turn the settings into counts for these rows. Every tree has a unit to fill its leaves."""
     n_units = int(training.cluster.max()) + 1 if len(training.cluster) else len(training.y)
     n_covariates = len(training.first_column) - 1
@@ -109,7 +107,7 @@ def make_plan(
         n_units=n_units,
         n_drawn=n_drawn,
         n_splitting=n_drawn if target == TREATMENT else n_drawn // 2,
-        trees_per_bag=trees_per_bag,
+        pairing=pairing,
         min_node_size=int(settings.min_node_size),
         alpha=float(settings.alpha),
         covariates=np.arange(n_covariates, dtype=np.uint32),

@@ -41,7 +41,7 @@ def draw_profile(profile: pd.DataFrame, ax: "Axes | None", quantity: str) -> "Ax
     from hte_dask.report import plots
 
     name, at = str(profile.index.name), profile.index.to_numpy()
-    title = f"{quantity} by {name}, with the other covariates at typical values"
+    title = f"{quantity} by {name}, other covariates held typical"
     ax = plots.prepare_axes(ax, title, name, f"{quantity} with 95% interval")
     if at.dtype.kind == "f" and len(at) > _MOST_DOTS:
         low, high = profile["conf_low"], profile["conf_high"]

@@ -13,7 +13,9 @@ from hte_dask.forest import variance
 from hte_dask.forest.binning import CodedColumn, encode, learn_bins
 from hte_dask.forest.kernels.compiling import announcing_compilation
 from hte_dask.forest.kernels.records import (
+    BAGGED,
     EFFECT,
+    INDEPENDENT,
     Plan,
     Training,
     aligned_zeros,
@@ -66,9 +68,9 @@ class Forest:
         return np.concatenate(run(_predict, self, self._blocks(X)))
 
     def predict_with_errors(self, X: Floats | None, run: Run) -> tuple[Floats, Floats]:
-        """Predictions and standard errors: by little bags if the trees are paired, else by the jackknife."""
+        """Predictions and standard errors: by little bags for BAGGED trees, else by the jackknife."""
         overlaps = None
-        if self.plan.trees_per_bag == 1:
+        if self.plan.pairing == INDEPENDENT:
             limits.check_memory("The jackknife", 24 * self.n_trees**2, "Use fewer trees, or little bags.")
             drawn_bits = np.vstack([batch.drawn_bits for batch in self.batches])
             overlaps = variance.draw_overlaps(drawn_bits, self.plan.n_units, self.plan.n_drawn)
@@ -102,13 +104,13 @@ def grow_forest(
     run: Run,
     *,
     clusters: Ints | None = None,
-    paired: bool = False,
+    pairing: int = INDEPENDENT,
     favoured: Sequence[int] = (),
 ) -> Forest:
-    """Grow and keep the trees. `paired` ones share a half-sample two by two, as little bags need."""
+    """Grow and keep the trees. Standard errors need a `pairing` of BAGGED or INDEPENDENT."""
     columns = learn_bins(X)
     training = lay_out(columns, X, response, clusters)
-    plan = make_plan(training, response.target, settings, seed, trees_per_bag=1 + paired)
+    plan = make_plan(training, response.target, settings, seed, pairing)
     if favoured:
         plan = favouring(plan, columns, favoured)
     n_trees, n_rows = int(settings.n_trees), len(X)
@@ -135,7 +137,7 @@ def warm_up(announce: Callable[[], None]) -> None:
 
     X = np.arange(4.0).reshape(2, 2)
     with announcing_compilation(announce):
-        forest = grow_forest(X, Response.mean(X[0]), ForestSettings(n_trees=2), 0, run, paired=True)
+        forest = grow_forest(X, Response.mean(X[0]), ForestSettings(n_trees=2), 0, run, pairing=BAGGED)
         forest.predict_with_errors(X, run)
 
 

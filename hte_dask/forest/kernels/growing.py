@@ -4,7 +4,7 @@ import numpy as np
 
 from hte_dask.arrays import Floats, Ints
 from hte_dask.forest.kernels.compiling import kernel
-from hte_dask.forest.kernels.records import EFFECT, OUTCOME, Plan, Scratch, Training
+from hte_dask.forest.kernels.records import EFFECT, OUTCOME, Plan, Sample, Scratch, Training
 from hte_dask.forest.kernels.relabeling import label_effects, label_outcomes
 from hte_dask.forest.kernels.routing import partition
 from hte_dask.forest.kernels.sampling import draw_candidates, draw_samples, random_bits, tree_key
@@ -14,19 +14,21 @@ from hte_dask.forest.kernels.vectors import short_loop
 
 @kernel
 def _choose_split(
-    training: Training, plan: Plan, scratch: Scratch, cells: Ints, key: np.uint64
+    training: Training, plan: Plan, scratch: Scratch, sample: Sample, cells: Ints, key: np.uint64
 ) -> tuple[int, int]:
     fewest_rows = plan.min_node_size + 1 if plan.target < EFFECT else 4 * plan.min_node_size
     if len(cells) < (2 if len(training.cell) else fewest_rows) or len(scratch.covariates) == 0:
         return -1, 0
     if plan.target < EFFECT:
-        node = label_outcomes(scratch.splitting.values, cells, plan, scratch.terms)
+        node = label_outcomes(sample.values, cells, plan, scratch.terms)
     else:
-        node = label_effects(scratch.splitting.values, cells, plan, scratch.terms)
+        node = label_effects(sample.values, cells, plan, scratch.terms)
     if not node.can_split:
         return -1, 0
     n_ordered, n_candidates = draw_candidates(training, plan, scratch, key)
-    return find_split(training, scratch, cells, n_ordered, n_candidates, node, plan.target == OUTCOME)
+    return find_split(
+        training, scratch, sample.codes, cells, n_ordered, n_candidates, node, plan.target == OUTCOME
+    )
 
 
 @kernel
@@ -50,18 +52,19 @@ def grow_tree(training: Training, plan: Plan, tree: int, scratch: Scratch) -> in
     The filling cells go down as the tree grows. A split that leaves a side without any is not kept, and only
     the other side grows on, which is the tree that pruning the empty leaves afterwards would give.
     """
-    stop, fill_stop = draw_samples(training, plan, tree, scratch)
+    splitting, stop, filling, fill_stop = draw_samples(training, plan, tree, scratch)
     for covariate in range(len(scratch.covariates)):
         scratch.covariates[covariate] = plan.covariates[covariate]
-    splitting, filling, pending = scratch.splitting, scratch.filling, scratch.pending
-    key = tree_key(plan, tree)
+    pending, key = scratch.pending, tree_key(plan, tree)
     leaf = side = start = fill_start = n_splits = n_pending = n_nodes = 0
     while True:
         n_nodes += 1
         column, threshold = -1, 0
         if fill_stop - fill_start > 1:
             cells = splitting.order[side][start:stop]
-            column, threshold = _choose_split(training, plan, scratch, cells, random_bits(key, n_nodes))
+            column, threshold = _choose_split(
+                training, plan, scratch, splitting, cells, random_bits(key, n_nodes)
+            )
         if column < 0:
             _fill_leaf(filling.values, filling.order[side][fill_start:fill_stop], scratch.leaves[leaf])
             if n_pending == 0:

@@ -8,6 +8,9 @@ from hte_dask.arrays import Floats, Ints
 
 # What a split tries to predict.
 OUTCOME, WEIGHTED_OUTCOME, EFFECT, TREATMENT = range(4)
+# How trees 2k and 2k + 1 are drawn: each on its own; from one half-sample, as little bags need; or as one
+# draw whose splitting and filling halves change places, which saves drawing and copying every other sample.
+INDEPENDENT, BAGGED, MIRRORED = range(3)
 N_CODES = 256
 SLACK = 64  # spare bytes or rows after an array, so that its end can be read as a whole vector
 
@@ -37,7 +40,7 @@ class Plan(NamedTuple):
     n_units: int
     n_drawn: int  # units a tree
     n_splitting: int  # of which this many place the splits
-    trees_per_bag: int  # more than one share a half-sample
+    pairing: int
     min_node_size: int
     alpha: float
     covariates: Ints  # uint32: every covariate, the favoured ones first
@@ -59,6 +62,7 @@ class Scratch(NamedTuple):
     draws: Ints
     role: Ints
     tally: Floats
+    held: Ints  # the tree for which the samples were drawn, and their numbers of cells
     splitting: Sample
     filling: Sample
     pending: Ints
@@ -112,6 +116,7 @@ def new_scratch(training: Training, plan: Plan) -> Scratch:
         draws=np.zeros(plan.n_units // 2 + 1, np.uint64),
         role=np.zeros(plan.n_units, np.uint8),
         tally=aligned_zeros((n_cells, 2), np.float64),
+        held=np.full(3, -1, np.int64),
         splitting=splitting,
         filling=filling,
         pending=np.zeros((most_cells, 6), np.int64),

@@ -4,7 +4,7 @@ import numpy as np
 
 from hte_dask.arrays import Floats, Ints
 from hte_dask.forest.kernels.compiling import kernel, signed
-from hte_dask.forest.kernels.records import TREATMENT, Plan, Sample, Scratch, Training
+from hte_dask.forest.kernels.records import BAGGED, MIRRORED, TREATMENT, Plan, Sample, Scratch, Training
 from hte_dask.forest.kernels.vectors import load, short_loop, store
 
 UNDRAWN, FILLING, SPLITTING = 0, 1, 2
@@ -63,11 +63,11 @@ def _draw_bag(plan: Plan, bag: int, draws: Ints, in_bag: Ints) -> np.uint64:
 @kernel
 def _draw_units(plan: Plan, tree: int, scratch: Scratch) -> None:
     """Give each unit in turn its role, with the chance (places left) / (units left), and list it."""
-    role, bits, bagged = scratch.role, scratch.draws.view(np.uint32), plan.trees_per_bag > 1
+    role, bits, bagged = scratch.role, scratch.draws.view(np.uint32), plan.pairing == BAGGED
     splitting, filling = scratch.splitting.order[0], scratch.filling.order[0]
     units_left = np.uint64(plan.n_units)
     if bagged:
-        units_left = _draw_bag(plan, tree // plan.trees_per_bag, scratch.draws, role)
+        units_left = _draw_bag(plan, tree // 2, scratch.draws, role)
     _fill_with_bits(random_bits(tree_key(plan, tree), 0), scratch.draws)
     places, splitting_places = np.uint64(plan.n_drawn), np.uint64(plan.n_splitting)
     for unit in range(plan.n_units):
@@ -123,8 +123,6 @@ def _copy_cells(training: Training, n_rows: int, sample: Sample, tally: Floats) 
             store(
                 sample.codes, i * n_columns + column, load(training.codes, listed[i] * n_columns + column, 32)
             )
-    for i in range(n_cells):
-        sample.order[0, i] = i
     return n_cells
 
 
@@ -138,18 +136,30 @@ def _list_rows(training: Training, role: Ints, wanted: int, sample: Sample) -> i
 
 
 @kernel
-def draw_samples(training: Training, plan: Plan, tree: int, scratch: Scratch) -> tuple[int, int]:
-    """Fill the tree's splitting and filling samples, and count the cells of each."""
+def _fill_samples(training: Training, plan: Plan, tree: int, scratch: Scratch) -> None:
     _draw_units(plan, tree, scratch)
     n_splitting, n_filling = plan.n_splitting, plan.n_drawn - plan.n_splitting
     if len(training.cluster) or plan.target == TREATMENT:
         filling_role = SPLITTING if plan.target == TREATMENT else FILLING  # splits that never saw the outcome
         n_splitting = _list_rows(training, scratch.role, SPLITTING, scratch.splitting)
         n_filling = _list_rows(training, scratch.role, filling_role, scratch.filling)
-    return (
-        _copy_cells(training, n_splitting, scratch.splitting, scratch.tally),
-        _copy_cells(training, n_filling, scratch.filling, scratch.tally),
-    )
+    scratch.held[0] = tree
+    scratch.held[1] = _copy_cells(training, n_splitting, scratch.splitting, scratch.tally)
+    scratch.held[2] = _copy_cells(training, n_filling, scratch.filling, scratch.tally)
+
+
+@kernel
+def draw_samples(
+    training: Training, plan: Plan, tree: int, scratch: Scratch
+) -> tuple[Sample, int, Sample, int]:
+    """The tree's splitting sample and its filling sample, each with its number of cells."""
+    swapped = plan.pairing == MIRRORED and tree % 2 == 1 and plan.n_splitting > 0
+    if scratch.held[0] != tree - swapped:
+        _fill_samples(training, plan, tree - swapped, scratch)
+    first, n_first, second, n_second = scratch.splitting, scratch.held[1], scratch.filling, scratch.held[2]
+    for i in range(max(n_first, n_second)):
+        first.order[0, i] = second.order[0, i] = i
+    return (second, n_second, first, n_first) if swapped else (first, n_first, second, n_second)
 
 
 @kernel

@@ -58,12 +58,10 @@ def _fill_histogram(codes: Ints, cells: Ints, columns: Any, terms: Floats, histo
     for i in range(len(cells)):
         short_loop()
         code, term = codes[cells[i]], load(terms, 4 * i, 4)
-        a, b = 16 * code[columns[0]], 16 * code[columns[1]] + 4
-        c, d = 16 * code[columns[2]] + 8, 16 * code[columns[3]] + 12
-        store(histogram, a, load(histogram, a, 4) + term)
-        store(histogram, b, load(histogram, b, 4) + term)
-        store(histogram, c, load(histogram, c, 4) + term)
-        store(histogram, d, load(histogram, d, 4) + term)
+        for k in range(4):
+            if k == 0 or columns[k] != columns[k - 1]:  # the last four may repeat a column
+                at = 16 * code[columns[k]] + 4 * k
+                store(histogram, at, load(histogram, at, 4) + term)
 
 
 @kernel
@@ -95,6 +93,7 @@ def _add_if_left(sums: Any, left: Any, term: Floats, only_counts: bool) -> Any:
 @kernel
 def _compare_directly(
     scratch: Scratch,
+    codes: Ints,
     cells: Ints,
     columns: Any,
     n_codes: int,
@@ -107,7 +106,7 @@ def _compare_directly(
     packed, zero = scratch.packed_codes, full(16, np.float32(0))
     for i in range(len(cells)):
         short_loop()
-        code = scratch.splitting.codes[cells[i]]
+        code = codes[cells[i]]
         a, b, c, d = code[columns[0]], code[columns[1]], code[columns[2]], code[columns[3]]
         packed[i, 0], packed[i, 1], packed[i, 2], packed[i, 3] = a, b, c, d
     store(packed, 4 * len(cells), full(16, np.uint8(N_CODES - 1)))
@@ -124,10 +123,10 @@ def _compare_directly(
 
 @kernel
 def _try_binary_columns(
-    first_binary: int, scratch: Scratch, cells: Ints, best: Any, node: Node, only_counts: bool
+    first_binary: int, scratch: Scratch, codes: Ints, cells: Ints, best: Any, node: Node, only_counts: bool
 ) -> Any:
     """Try the columns that have a name in `scratch.binary_names`, and clear those."""
-    codes, zero = scratch.splitting.codes, full(16, np.float32(0))
+    zero = full(16, np.float32(0))
     for column in range(first_binary, codes.shape[1], 16):
         names = load(scratch.binary_names, column, 16)
         if largest(names) > 0:
@@ -146,6 +145,7 @@ def _try_binary_columns(
 def find_split(
     training: Training,
     scratch: Scratch,
+    codes: Ints,
     cells: Ints,
     n_ordered: int,
     n_candidates: int,
@@ -170,12 +170,12 @@ def find_split(
             n_codes = max(n_codes, signed(training.n_codes[column]))
         names = load(_LANE_NAMES, 0, 16) + N_CODES * place
         if len(cells) * min(n_codes - 1, len(cells)) > 6 * len(cells) + 3 * n_codes:  # measured costs
-            _fill_histogram(scratch.splitting.codes, cells, columns, scratch.terms, scratch.histogram)
+            _fill_histogram(codes, cells, columns, scratch.terms, scratch.histogram)
             best = _scan_histogram(scratch.histogram, n_codes, names, best, node, only_counts)
         else:
-            best = _compare_directly(scratch, cells, columns, n_codes, names, best, node, only_counts)
+            best = _compare_directly(scratch, codes, cells, columns, n_codes, names, best, node, only_counts)
     if n_candidates > n_ordered:
-        best = _try_binary_columns(training.first_binary, scratch, cells, best, node, only_counts)
+        best = _try_binary_columns(training.first_binary, scratch, codes, cells, best, node, only_counts)
     gain = largest(best[0])
     if not gain > 0:
         return -1, 0
