@@ -24,13 +24,13 @@ class ClusterError(HteError):
     """Workers could not be started or reached."""
 
 
-def unknown_name(kind: str, name: object, known: Iterable[object]) -> InputError:
+def unknown_name(kind: str, name: object, known: Iterable[object], way_on: str = "") -> InputError:
     """The error for a name that is not among `known`, suggesting the nearest one."""
     by_lower = {str(option).lower(): str(option) for option in known}
     nearest = get_close_matches(str(name).lower(), by_lower, n=1)
     if nearest:
         return InputError(f"Unknown {kind} {name!r}. Did you mean {by_lower[nearest[0]]!r}?")
-    return InputError(f"Unknown {kind} {name!r}. The choices are {listing(by_lower.values(), most=20)}.")
+    return InputError(f"Unknown {kind} {name!r}. The choices are {listing(by_lower.values(), most=20)}.{way_on}")
 
 
 def listing(values: Iterable[object], most: int = 6) -> str:

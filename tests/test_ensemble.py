@@ -129,6 +129,16 @@ def test_training_rows_as_mask_positions_or_column():
         hd.gates(fits[0], subset="all")
 
 
+def test_rows_by_conditions():
+    data = trial().assign(region=["North", "south", "west"] * 100, y=lambda f: f["y"].mask(f.index < 30))
+    conditions = {"region": ["north", "west"], "x1": {"above": -1, "at_most": 2}, "y": {"missing": False}}
+    expected = (data["region"] != "south") & data["x1"].between(-1, 2) & (data.index >= 30)
+    assert fit_of(data, train_idx=conditions, **LINEAR).study.train.tolist() == expected.tolist()
+    assert fit_of(data, train_idx="complete", **LINEAR).study.train.tolist() == list(data.index >= 30)
+    with pytest.raises(hd.InputError, match="'region' has no 'east'"):
+        fit_of(data, train_idx={"region": "east"})
+
+
 def test_panels_stay_whole_and_use_the_t_distribution():
     data = trial().assign(person=np.arange(300) // 3, village=np.arange(300) // 30)
     fit = fit_of(data, individual_id="person", se_cluster_id="village")
@@ -297,7 +307,7 @@ def test_a_constant_prediction_has_no_slope_and_says_why():
 
 def test_an_empty_group_suggests_other_cuts():
     data = trial()
-    with pytest.raises(hd.InputError, match='empty in repetition 0.*group_on="analysis"'):
+    with pytest.raises(hd.InputError, match=r'empty in repetition 0.*group_on="analysis"'):
         hd.gates(given_fit(data, data["x1"]), subset=data["x1"] > 0.8)
 
 

@@ -3,16 +3,18 @@
 import math
 from dataclasses import dataclass
 from numbers import Real
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from hte_dask.analysis.blp import blp, blp_pred
 from hte_dask.analysis.gates import gates, gavs
-from hte_dask.analysis.plan import PooledResult
-from hte_dask.ensemble.fit import Fit
+from hte_dask.analysis.group_effects import group_terms
+from hte_dask.analysis.plan import Plan, PooledResult
+from hte_dask.ensemble.fit import Fit, require_fit
 from hte_dask.errors import InputError, unknown_name
+from hte_dask.planning import plan_of, planned
 from hte_dask.report.table import Table, critical_value
 from hte_dask.report.text import format_number
 
@@ -42,28 +44,30 @@ class Convergence(Table):
         return plot_band(self.frame["repetitions"], self.frame, ax, self.title, xlabel, self.term, "-")
 
 
-def convergence(result: Fit | PooledResult, term: str = "top-bottom", precision: float | None = None) -> Convergence:
-    """How a `term` of a result, or of a fit's standard tables, settles as repetitions are added.
+@planned
+def convergence(fit: Fit, term: str = "top-bottom", precision: float | None = None) -> Plan[Convergence]:
+    """How a `term` of the fit's `summary` settles as repetitions are added.
 
     The band shows how much the estimate depends on the seed, not its sampling error. `precision` is the
     half-width wanted for it, in the term's units; by default a tenth of the standard error.
     """
-    if isinstance(result, Fit):
-        by_group, linear = (gates, blp) if result.predicts_effects else (gavs, blp_pred)
-        result = linear(result) if term.startswith(("beta", "intercept")) else by_group(result)
-    if not isinstance(result, PooledResult) or not result.trace.size:
-        raise InputError("convergence needs a fit, or the result of an analysis of one other than clan.")
-    terms = result.frame["term"].tolist()
-    if term not in terms:
-        raise unknown_name("term", term, terms)
-    at = terms.index(term)
+    if precision is not None and not (isinstance(precision, Real) and precision > 0):
+        raise InputError(f"`precision` must be a positive number, not {precision!r}.")
+    effects = require_fit(fit).predicts_effects
+    analyses: dict[str, Any] = dict.fromkeys(group_terms(3), gates if effects else gavs)
+    analyses |= dict.fromkeys(("beta1", "beta2"), blp) if effects else dict.fromkeys(("intercept", "beta"), blp_pred)
+    if term not in analyses:
+        raise unknown_name("term", term, analyses)
+    return plan_of(analyses[term], fit).then(lambda result: convergence_of(result, term, precision))
+
+
+def convergence_of(result: PooledResult, term: str, precision: float | None = None) -> Convergence:
+    at = result.frame["term"].tolist().index(term)
     values = result.trace[~np.isnan(result.trace[:, at]), at]
     if len(values) < 2:
         raise InputError(f"convergence needs at least 2 repetitions that define {term!r}; there are {len(values)}.")
     if precision is None:
         precision = result.frame["std_error"].iloc[at] / 10
-    elif not (isinstance(precision, Real) and precision > 0):
-        raise InputError(f"`precision` must be a positive number, not {precision!r}.")
     counts, reach = np.arange(1, len(values) + 1), critical_value(0.95) * values.std(ddof=1)
     estimate, margin = np.cumsum(values) / counts, reach / np.sqrt(counts)
     needed = max(math.ceil((reach / precision) ** 2), 1) if reach else 1

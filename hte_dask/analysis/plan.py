@@ -16,6 +16,7 @@ from hte_dask.errors import unknown_name
 from hte_dask.report.table import Result, critical_value
 
 Output = TypeVar("Output")
+Later = TypeVar("Later")
 DRAFT_BELOW = 100
 REVERSED_RANKING = (
     "A negative sign means that the ranking failed on new rows, as happens when the learners fit noise or a few "
@@ -92,7 +93,7 @@ class Pass:
             "frame": frame,
             "dof": rows.dof,
             "notes": (*notes, f"{rows.note}{grouping and '; '}{grouping}.", f"{method}."),
-            "cautions": self.cautions,
+            "cautions": (*self.cautions, *rows.cautions),
             "n_repetitions": self.n_used,
             "monte_carlo_error": pooled.monte_carlo_error,
             "trace": np.array(pooled.trace),
@@ -107,6 +108,9 @@ class Plan(Generic[Output]):
     fit: Fit
     steps: Sequence[Callable[[Repetition], Estimates]]
     finish: Callable[..., Output]
+
+    def then(self, function: Callable[[Output], Later]) -> "Plan[Later]":
+        return Plan(self.fit, self.steps, lambda *passes: function(self.finish(*passes)))
 
     def run(self) -> Output:
         reduction = self.fit.reduce(self.steps)

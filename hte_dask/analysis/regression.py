@@ -7,6 +7,8 @@ import numpy as np
 from hte_dask.arrays import Floats, Ints
 from hte_dask.errors import InputError
 
+_FEW_IN_AN_ARM = 10
+
 
 class Contrasts(NamedTuple):
     """Estimates with their influence, clusters by terms, whose squared column lengths are the variances."""
@@ -22,6 +24,18 @@ class Contrasts(NamedTuple):
 def degrees_of_freedom(clusters: Ints | None) -> int | None:
     """Those of the t distribution for clustered errors; None, for the normal, without clusters."""
     return None if clusters is None else int(np.count_nonzero(np.bincount(clusters))) - 1
+
+
+def thin_arm_cautions(d: Floats, clusters: Ints | None) -> tuple[str, ...]:
+    """Robust errors rest on the smaller arm's count of clusters, however many the other arm has."""
+    units = np.arange(len(d)) if clusters is None else clusters
+    counts = {name: len(np.unique(units[d == arm])) for arm, name in enumerate(("control", "treated"))}
+    noun = "rows" if clusters is None else "clusters"
+    return tuple(
+        f"The {name} arm has only {count} {noun}, so p-values can be much too small."
+        for name, count in counts.items()
+        if count < _FEW_IN_AN_ARM
+    )
 
 
 def cluster_influence(influence: Floats, clusters: Ints | None, n_coefficients: int = 1) -> Floats:

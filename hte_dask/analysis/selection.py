@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hte_dask.analysis.regression import degrees_of_freedom
+from hte_dask.analysis.regression import degrees_of_freedom, thin_arm_cautions
 from hte_dask.arrays import Floats, Ints, Mask
 from hte_dask.data import columns, values
 from hte_dask.data.covariates import encode_covariates
+from hte_dask.data.rows import row_mask
 from hte_dask.data.study import Study
 from hte_dask.ensemble.assignment import known_propensity, require_matching_share
 from hte_dask.ensemble.records import Repetition
 from hte_dask.errors import InputError
 
-_USE_SUBSET = "Choose the rows that have it with `subset=`."
+_USE_SUBSET = "Choose the rows that have it with `subset=`, such as {column: {'missing': False}}."
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Rows:
     clusters: Ints | None
     outcome: str
     note: str
+    cautions: tuple[str, ...] = ()
 
     @property
     def rows(self) -> "Rows":
@@ -103,7 +105,8 @@ def select_trial_rows(
     rows = _rows(study, mask, name, _outcome(study, outcome))
     p = _propensity(study, prop_score, d, mask, swapped)[mask]
     require_matching_share(d[mask], p, rows.clusters)
-    rows = replace(rows, note=f"{rows.note}, of which {int(d[mask].sum()):,} treated")
+    note = f"{rows.note}, of which {int(d[mask].sum()):,} treated"
+    rows = replace(rows, note=note, cautions=thin_arm_cautions(d[mask], rows.clusters))
     return TrialRows(rows, column.name, d[mask], p, _controls(study, controls, mask, rows.y), baseline_as_control)
 
 
@@ -144,9 +147,7 @@ def _subset(study: Study, subset: Any, default: str) -> tuple[Mask, str]:
     if isinstance(subset, str) and subset in ("train", "all"):
         mask = study.train if subset == "train" else np.ones(len(study.y), bool)
         return mask, "all" if mask.all() else "the training rows"
-    return columns.row_mask(study.frame, subset, "subset"), f"subset {subset!r}" if isinstance(
-        subset, str
-    ) else "a subset"
+    return row_mask(study.frame, subset, "subset"), f"subset {subset!r}" if isinstance(subset, str) else "a subset"
 
 
 def _rows(study: Study, mask: Mask, name: str, outcome: pd.Series | None) -> Rows:

@@ -23,9 +23,6 @@ def summary(fit: Fit, n_groups: int = 3, *, group_on: str = "auto", se: str = "a
             "blp_pred": plan_of(blp_pred, fit, se=se),
             "gavs": plan_of(gavs, fit, **grouping),
         }
-    both = together(fit, list(plans.values()))
-    return Plan(
-        fit,
-        both.steps,
-        lambda *passes: Summary(repr(fit), dict(zip(plans, both.finish(*passes), strict=True))),
+    return together(fit, list(plans.values())).then(
+        lambda tables: Summary(repr(fit), dict(zip(plans, tables, strict=True)))
     )

@@ -17,7 +17,8 @@ def find_name(frame: pd.DataFrame, name: str, argument: str) -> str:
         return name
     matches = [column for column in frame.columns if column.casefold() == name.strip().casefold()]
     if len(matches) != 1:
-        raise unknown_name(f"column for `{argument}`:", name, frame.columns)
+        way_on = f" If these are not the file's column names, set `skip_rows` or `separator` {values.READ_HINT}."
+        raise unknown_name(f"column for `{argument}`:", name, frame.columns, way_on)
     return matches[0]
 
 
@@ -74,28 +75,6 @@ def require_same_rows(frame: pd.DataFrame, given: Any, argument: str) -> None:
             f"`{argument}` has another index than the data, so its rows could be matched by label or by "
             "position. Use .reindex(data.index) for the first, or .to_numpy() for the second."
         )
-
-
-def row_mask(frame: pd.DataFrame, given: Any, argument: str) -> Mask:
-    """Rows chosen by a mask, a 0/1 column or positions counted from 0."""
-    n = len(frame)
-    if not isinstance(given, str) and np.ndim(given) == 1:
-        positions = np.asarray(given)
-        if positions.dtype.kind in "iu" and not (len(positions) == n and positions.max() <= 1):
-            outside = (positions < 0) | (positions >= n)
-            if outside.any() or len(np.unique(positions)) < len(positions) or not len(positions):
-                raise InputError(
-                    f"`{argument}` must be a mask of {n:,} values or distinct positions from 0 to {n - 1:,}; "
-                    f"it has {listing(positions[outside] if outside.any() else positions)}."
-                )
-            return np.isin(np.arange(n), positions)
-    column = get_column(frame, given, argument)
-    flags = values.numbers(column, f"`{argument}` column")
-    if np.isnan(flags).any() or not values.is_binary(flags):
-        raise InputError(f"`{argument}` must be 0/1 or true/false in every row; it has {listing(column.unique())}.")
-    if not flags.any():
-        raise InputError(f"`{argument}` selects no row.")
-    return flags == 1
 
 
 def require_present(missing: Mask, name: object, role: str, way_on: str) -> None:
@@ -160,7 +139,7 @@ def _named_arms(column: pd.Series, labels: list[str], treated: Any, control: Any
                 position.setdefault(other, position[known])
     arm_of = np.full(len(labels), np.nan)
     for arm, given in ((1, treated), (0, control)):
-        for label in [] if given is None else given if isinstance(given, list | tuple) else [given]:
+        for label in [] if given is None else values.as_list(given):
             at = position.get(values.label_key(values.label_text(label)))
             if at is None:
                 raise InputError(f"The treatment {column.name!r} has no arm {label!r}; it has {listing(labels, 12)}.")

@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow.parquet
 
 from hte_dask.data import limits
 from hte_dask.data.sheets import Layout, read_delimited, read_workbook
-from hte_dask.data.values import LABEL_CODES, READ_HINT, YES_NO, label_text
+from hte_dask.data.values import LABEL_CODES, READ_HINT, YES_NO, as_list, label_text
 from hte_dask.errors import InputError, listing, unknown_name
 
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zip")
@@ -72,13 +73,16 @@ def read_data(
             f"{path.name} is not {encoding} text ({error}). Name its `encoding` {READ_HINT}; "
             'files from Windows are usually "cp1252" or "utf-16".'
         ) from error
+    except pyarrow.ArrowInvalid as error:
+        way_on = f" Correct that row, or set `separator` or `skip_rows` {READ_HINT}." * ("CSV" in str(error))
+        raise InputError(f"Cannot read {path.name}: {error}.{way_on}") from error
     except Exception as error:  # Each reader library has its own errors for a damaged file.
         raise InputError(f"Cannot read {path.name}: {error}") from error
     frame = as_frame(frame)
-    if codes := {label_text(code) for code in _as_list(missing_values)}:
+    if codes := {label_text(code) for code in as_list(missing_values)}:
         for name, column in frame.items():
             frame[name] = column.mask(column.isin([v for v in column.unique() if label_text(v) in codes]))
-    for name in _as_list(categorical):
+    for name in as_list(categorical):
         if name not in frame:
             raise unknown_name("column in `categorical`", name, frame.columns)
         frame[name] = frame[name].astype("category")
@@ -106,10 +110,6 @@ def as_frame(data: Any) -> pd.DataFrame:
     return data.set_axis(names, axis="columns")
 
 
-def _as_list(values: Any) -> list[Any]:
-    return [values] if pd.api.types.is_scalar(values) else list(values)
-
-
 def _contents(path: Path) -> bytes:
     """The file's bytes, decompressed, or a refusal as soon as they pass the limit."""
     limits.check_file_size("the file", path.stat().st_size)
@@ -134,8 +134,6 @@ def _contents(path: Path) -> bytes:
 
 
 def _read_parquet(contents: bytes, layout: Layout) -> pd.DataFrame:
-    import pyarrow.parquet
-
     about = pyarrow.parquet.read_metadata(io.BytesIO(contents))
     limits.check_shape(about.num_rows, about.num_columns)
     limits.check_file_size("the file", sum(about.row_group(at).total_byte_size for at in range(about.num_row_groups)))

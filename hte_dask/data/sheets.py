@@ -37,7 +37,7 @@ class Layout:
 
 def read_delimited(contents: bytes, layout: Layout) -> pd.DataFrame:
     text = io.TextIOWrapper(io.BytesIO(contents), encoding=layout.encoding, newline="")
-    lines = list(islice(text, _HEAD_ROWS + (layout.skip_rows or 0)))
+    lines = [line.removeprefix("\ufeff") for line in islice(text, _HEAD_ROWS + (layout.skip_rows or 0))]
     separator = layout.separator or max(",;\t|", key=lambda mark: _regularity(lines, mark))
     reader = csv.reader(lines, delimiter=separator)
     rows, line_ends = [], []
@@ -71,7 +71,7 @@ def read_workbook(contents: bytes, layout: Layout) -> pd.DataFrame:
         if isinstance(layout.sheet, str) and layout.sheet not in book.sheet_names:
             raise unknown_name("sheet", layout.sheet, book.sheet_names)
         wanted = book.sheet_names if layout.sheet is None else [layout.sheet]
-        sheets = book.parse(wanted, header=None, dtype=object, keep_default_na=False, na_values=MISSING_CODES)
+        sheets = pd.read_excel(book, wanted, header=None, dtype=object, keep_default_na=False, na_values=MISSING_CODES)
     tables = {name: cells for name, cells in sheets.items() if min(cells.shape) > 1}
     if len(tables) != 1:
         raise InputError(f"sheets that hold a table: {listing(tables)}. Name the `sheet` {READ_HINT}.")

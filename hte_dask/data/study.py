@@ -11,6 +11,7 @@ from hte_dask.data import columns, values
 from hte_dask.data.covariates import Encoder, encode_covariates
 from hte_dask.data.files import as_frame
 from hte_dask.data.formula import parse_formula
+from hte_dask.data.rows import is_present, row_mask
 from hte_dask.errors import InputError, listing, unknown_name
 
 ROLES = (
@@ -18,7 +19,7 @@ ROLES = (
     *("individual_id", "se_cluster_id", "balance_folds_by", "task_type"),
 )
 _BINARY_TASK = {"classif": True, "classification": True, "regr": False, "regression": False}
-_LEAVE_OUT = "Drop those rows, or leave them out with `train_idx=` where the estimator has it."
+_LEAVE_OUT = 'To leave those rows out, pass train_idx="complete", or choose the rows yourself with `train_idx=`.'
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,8 +132,11 @@ def load_study(
     covariates = [] if X is None else columns.get_columns(frame, X, "X")
     if not covariates and not allow_no_covariates:
         raise InputError("`X` is needed: at least one covariate, or a formula such as 'y ~ .' for all columns.")
+    if isinstance(train_idx, str) and train_idx == "complete" and train_idx not in frame.columns:
+        needed = [columns.get_column(frame, given, role) for role, given in (("Y", Y), ("D", D)) if given is not None]
+        train_idx = np.logical_and.reduce([is_present(column) for column in needed])
     if train_idx is not None and not isinstance(train_idx, str):
-        train_idx = columns.row_mask(frame, train_idx, "train_idx")
+        train_idx = row_mask(frame, train_idx, "train_idx")
     roles: dict[str, Any] = {"X": [_adopt(frame, column) for column in covariates]}
     for role, given in {"Y": Y, **single, "train_idx": train_idx}.items():
         if given is None or (role == "prop_score" and isinstance(given, int | float | np.number)):
@@ -142,8 +146,7 @@ def load_study(
     balance = [] if balance_folds_by is None else columns.get_columns(frame, balance_folds_by, "balance_folds_by")
     roles["balance_folds_by"] = [_adopt(frame, column) for column in balance]
     for role, given in {"treated": treated, "control": control}.items():
-        labels = given if isinstance(given, list | tuple) else [given]
-        roles[role] = None if given is None else [values.label_text(label) for label in labels]
+        roles[role] = None if given is None else [values.label_text(label) for label in values.as_list(given)]
     roles["task_type"] = task_type
     return _build(frame, roles)
 
@@ -167,8 +170,10 @@ def _frame_for(data: Any, *arguments: Any) -> pd.DataFrame:
 def _from_formula(frame: pd.DataFrame, formula: str, X: Any, other_roles: list[Any]) -> tuple[str, list[str]]:
     if X is not None:
         raise InputError("Give the covariates in the formula or in `X`, not both.")
-    taken = {columns.find_name(frame, name, "formula") for name in other_roles if isinstance(name, str)}
-    outcome, covariates, spelt = parse_formula(formula, [name for name in frame.columns if name not in taken])
+    taken = {name.strip().casefold() for name in other_roles if isinstance(name, str)}
+    outcome, covariates, spelt = parse_formula(
+        formula, [name for name in frame.columns if name.casefold() not in taken]
+    )
     for name in spelt:
         # A misspelt name after a minus sign would otherwise leave its column in.
         if name not in frame.columns:
@@ -190,7 +195,7 @@ def _build(frame: pd.DataFrame, roles: dict[str, Any]) -> Study:
             raise InputError(f"The {word} {roles[role]!r} is also among the covariates. Remove it from `X`.")
     if roles["Y"] == roles["D"]:
         raise InputError(f"Column {roles['Y']!r} is given as both the outcome and the treatment.")
-    train = np.ones(n, bool) if roles["train_idx"] is None else columns.row_mask(frame, roles["train_idx"], "train_idx")
+    train = np.ones(n, bool) if roles["train_idx"] is None else row_mask(frame, roles["train_idx"], "train_idx")
     d, other_arm = None, np.zeros(n, bool)
     if roles["D"] is not None:
         d, other_arm = columns.arms(frame[roles["D"]], roles["treated"], roles["control"])

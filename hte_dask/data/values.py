@@ -28,6 +28,11 @@ _DATE_FORMATS = (
 _MOST_NUMBERED_LEVELS = 20
 
 
+def as_list(given: Any) -> list[Any]:
+    """An argument that takes one value or several."""
+    return list(given) if pd.api.types.is_list_like(given) else [given]
+
+
 def label_text(value: Any) -> str:
     """One spelling for a label, so that 1, 1.0 and ' 1' are the same."""
     if isinstance(value, float | np.floating) and float(value).is_integer():

@@ -105,10 +105,6 @@ def _queue_cluster(options: ClusterConfig, stack: ExitStack) -> Any:
     }
     arguments["scheduler_options"] = scheduler | arguments.get("scheduler_options", {})
     arguments["worker_extra_args"] = [*worker, *arguments.get("worker_extra_args", [])]
-        "--dashboard-address",
-        f"{_LOOPBACK}:0",
-        *arguments.get("worker_extra_args", []),
-    ]
     return getattr(dask_jobqueue, QUEUE_CLASSES[options.kind])(**arguments)
 
 
@@ -119,9 +115,15 @@ def _security(options: ClusterConfig, stack: ExitStack, folder: Path | None) -> 
     """
     if not options.tls:
         return {"protocol": "tcp://", "security": None}
-    keys, fresh = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="keys-", dir=folder))), Security.temporary()
+    keys, fresh = (
+        Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="keys-", dir=folder))),
+        Security.temporary(),
+    )
     files = {}
-    for name in ("ca_file", *(f"{role}_{part}" for role in ("client", "scheduler", "worker") for part in ("cert", "key"))):
+    for name in (
+        "ca_file",
+        *(f"{role}_{part}" for role in ("client", "scheduler", "worker") for part in ("cert", "key")),
+    ):
         path = keys / f"{name}.pem"
         path.touch(mode=0o600)
         path.write_text(getattr(fresh, f"tls_{name}"))

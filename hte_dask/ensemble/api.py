@@ -79,7 +79,8 @@ def ensemble_hte(
     metalearner, r_learner
         "r", "t", "s", "x" or "dr"; and the learner that fits the effect in the R-learner (ridge fits its own).
     train_idx
-        The rows to train on, as a mask, positions or a 0/1 column. Every row is predicted.
+        The rows to train on: a mask, positions, a 0/1 column, conditions such as ``{"age": {"above": 17}}``, or
+        "complete" for those with an outcome and a treatment. Every row is predicted.
     treated, control
         The labels of the two arms, when `D` is not 0/1 or yes/no.
     individual_id, se_cluster_id

@@ -15,16 +15,15 @@ SOURCES = ("read_data", "simulate_trial", "generate_cre_dataset", "fetch_microcr
 ENSEMBLES = ("ensemble_hte", "ensemble_pred")
 ANALYSES = (
     *("summary", "gates", "blp", "clan", "gavs", "blp_pred", "gates_restricted", "gavs_restricted"),
-    *("targeting", "subgroups", "learner_table"),
+    *("targeting", "subgroups", "learner_table", "convergence"),
 )
-FOLLOW_UPS = ("convergence", "ite", "predict")
+PER_ROW = ("ite", "predict")
 ESTIMATORS = ("cate", "tmle", "causal_forest", "cre")
 _PLOTTED_BY_COLUMN = ("cate", "tmle", "causal_forest")
-_PER_ROW = ("ite", "predict")
 _PATHS = ("data", "store", "report")
 _PATH_ARGUMENTS = ("new_data", "cache")
 # Arguments that the runner fills in.
-_SUPPLIED = {"fit", "result", "data", "path", "store", "client"}
+_SUPPLIED = {"fit", "data", "path", "store", "client"}
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ def read_pipeline(path: Path, data: Path | None = None, store: Path | None = Non
     content = read_toml(path, "pipeline file")
     paths = {name: _path(path.parent, name, content.pop(name, None)) for name in _PATHS}
     calls = []
-    known = (*SOURCES, *ENSEMBLES, *ANALYSES, *FOLLOW_UPS, *ESTIMATORS)
+    known = (*SOURCES, *ENSEMBLES, *ANALYSES, *PER_ROW, *ESTIMATORS)
     for name, tables in content.items():
         if name not in known:
             raise unknown_name(f"table or key in {path.name}:", name, (*_PATHS, *known))
@@ -89,7 +88,7 @@ def _call(folder: Path, name: str, table: Any) -> Call:
         for key, parameter in inspect.signature(source).parameters.items()
         if parameter.kind is not parameter.VAR_KEYWORD and key not in _SUPPLIED
     }
-    extra = [] if name in SOURCES + ENSEMBLES else ["output"] + ["plot"] * (name not in _PER_ROW)
+    extra = [] if name in SOURCES + ENSEMBLES else ["output"] + ["plot"] * (name not in PER_ROW)
     if name in _PLOTTED_BY_COLUMN:
         extra.append("plot_by")
     for key in table:
@@ -98,7 +97,7 @@ def _call(folder: Path, name: str, table: Any) -> Call:
         if key not in parameters and key not in extra:
             raise unknown_name(f"key in [{name}]:", key, [*parameters, *extra])
     needed = [key for key, parameter in parameters.items() if parameter.default is parameter.empty]
-    if absent := [key for key in needed + ["output"] * (name in _PER_ROW) if key not in table]:
+    if absent := [key for key in needed + ["output"] * (name in PER_ROW) if key not in table]:
         raise InputError(f"[{name}] needs {listing(absent)}.")
     arguments = {k: _path(folder, k, v) if k in _PATH_ARGUMENTS else v for k, v in table.items() if k not in extra}
     output, plot = (_path(folder, key, table.get(key)) for key in ("output", "plot"))
@@ -110,7 +109,7 @@ def _check_structure(pipeline: Pipeline) -> None:
         if len(calls := pipeline.among(kind)) > 1:
             raise InputError(f"A pipeline has at most one of {listing(kind)}; this one has {len(calls)}.")
     if not pipeline.among(ENSEMBLES):
-        if analyses := pipeline.among(ANALYSES, FOLLOW_UPS):
+        if analyses := pipeline.among(ANALYSES, PER_ROW):
             if pipeline.store is None:
                 raise InputError(f"[{analyses[0].name}] needs [ensemble_hte] or [ensemble_pred], or a `store` to open.")
         elif not pipeline.among(ESTIMATORS):
@@ -123,8 +122,8 @@ def _check_destinations(pipeline: Pipeline) -> None:
         files.check_destination(pipeline.report, (".html", ".htm"), inputs)
     writers: dict[Path, Call] = {}
     for call in pipeline.calls:
-        endings = files.ROW_ENDINGS * (call.name in _PER_ROW + ESTIMATORS) + files.TABLE_ENDINGS * (
-            call.name not in _PER_ROW
+        endings = files.ROW_ENDINGS * (call.name in PER_ROW + ESTIMATORS) + files.TABLE_ENDINGS * (
+            call.name not in PER_ROW
         )
         for path, allowed in ((call.output, endings), (call.plot, files.PLOT_ENDINGS)):
             if path is not None:

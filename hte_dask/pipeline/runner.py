@@ -19,7 +19,7 @@ from hte_dask.engine.workers import count_cores
 from hte_dask.ensemble.fit import Fit
 from hte_dask.ensemble.running import Run
 from hte_dask.errors import InputError
-from hte_dask.pipeline.parsing import ANALYSES, ENSEMBLES, ESTIMATORS, FOLLOW_UPS, SOURCES, Call, Pipeline
+from hte_dask.pipeline.parsing import ANALYSES, ENSEMBLES, ESTIMATORS, PER_ROW, SOURCES, Call, Pipeline
 from hte_dask.planning import plan_of
 from hte_dask.report import files
 from hte_dask.report.table import Table
@@ -37,7 +37,7 @@ def run_pipeline(pipeline: Pipeline, cluster: Path | None = None, n_cores: int |
         fit = None
         if run is not None:
             fit = replace(run, client=client).run()
-        elif pipeline.store is not None and pipeline.among(ANALYSES, FOLLOW_UPS):
+        elif pipeline.store is not None and pipeline.among(ANALYSES, PER_ROW):
             fit = hte_dask.open_fit(pipeline.store, n_cores=n_cores, client=client)
         if fit is not None:
             done += _analyse(pipeline, fit)
@@ -114,8 +114,8 @@ def _with_cores(call: Call, n_cores: int | None) -> dict[str, Any]:
 def _analyse(pipeline: Pipeline, fit: Fit) -> list[tuple[Call, Any]]:
     calls = pipeline.among(ANALYSES)
     results = together(fit, [plan_of(call.function, fit, **call.arguments) for call in calls]).run() if calls else []
-    follow_ups = [(call, call.function(fit, **call.arguments)) for call in pipeline.among(FOLLOW_UPS)]
-    return [*zip(calls, results, strict=True), *follow_ups]
+    per_row = [(call, call.function(fit, **call.arguments)) for call in pipeline.among(PER_ROW)]
+    return [*zip(calls, results, strict=True), *per_row]
 
 
 def _write_files(done: list[tuple[Call, Any]]) -> None:

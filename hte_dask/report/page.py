@@ -12,7 +12,7 @@ from typing import Any
 import jinja2
 
 from hte_dask.analysis.clan import clan
-from hte_dask.analysis.convergence import convergence
+from hte_dask.analysis.convergence import convergence_of
 from hte_dask.analysis.performance import learner_table
 from hte_dask.analysis.plan import together
 from hte_dask.analysis.summary import summary
@@ -91,7 +91,7 @@ def _standard_tables(fit: Fit) -> dict[str, Any]:
         f.__name__: t for f, t in zip(functions[1:], others, strict=True)
     }
     groups = next(iter(tables.values()))
-    return tables | ({"convergence": convergence(groups)} if groups.n_repetitions > 1 else {})
+    return tables | ({"convergence": convergence_of(groups, "top-bottom")} if groups.n_repetitions > 1 else {})
 
 
 def _plot(table: Any) -> str | None:
