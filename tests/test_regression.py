@@ -54,6 +54,8 @@ def test_pooling_follows_the_formula_however_it_is_grouped(seed, M, K, data):
     adjusted = np.sqrt(pooled + np.minimum(np.maximum(total - varying, 0), (K - 1) * varying))
     np.testing.assert_allclose(merged.estimate, values.mean(axis=0))
     np.testing.assert_allclose(merged.monte_carlo_error, values.std(axis=0, ddof=1) / np.sqrt(M))
+    uncapped = np.where(values.mean(axis=0) < 0, np.sqrt(pooled + (K - 1) * varying), adjusted)
+    np.testing.assert_allclose(merged.standard_error("adjusted", K, True), np.maximum(errors.mean(axis=0), uncapped))
     np.testing.assert_allclose(merged.standard_error("published", K), errors.mean(axis=0))
     np.testing.assert_allclose(merged.standard_error("adjusted", K), np.maximum(errors.mean(axis=0), adjusted))
 

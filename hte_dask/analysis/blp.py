@@ -101,8 +101,8 @@ def _outcome_on_prediction(rows: Rows, repetition: Repetition) -> Estimates:
 
 
 def _finish(title: str, terms: list[str], meaning: str, sample: TrialRows | Rows, se: str, done: Pass) -> LinearResult:
-    notes = [meaning, *done.reversal(1, sample, se)]
+    notes = [meaning]
     if n_constant := done.n_used - done.pooled.count[1]:
         consequence = "is missing" if n_constant == done.n_used else "is the mean of the others"
         notes.append(f"The prediction is constant in {n_constant:,} repetition(s), so {terms[1]} {consequence}.")
-    return LinearResult(title=title, **done.fields({"term": terms}, sample.rows, se, notes))
+    return LinearResult(title=title, **done.fields({"term": terms}, sample, se, notes))

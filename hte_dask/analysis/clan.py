@@ -62,7 +62,7 @@ class ClanResult(PooledResult):
             rows[name] /= np.where(self.spread > 0, self.spread, np.nan)
         rows = rows.dropna(subset="estimate").sort_values("estimate", key=np.abs, ascending=False)
         title = self.title + f" ({_MOST_PLOTTED} largest of {len(rows)})" * (len(rows) > _MOST_PLOTTED)
-        xlabel = f"{term}, in standard deviations, with 95% interval"
+        xlabel = f"{term}, in standard deviations"
         return plot_ranges(rows.head(_MOST_PLOTTED), ax, title=title, xlabel=xlabel, labels="variable")
 
 

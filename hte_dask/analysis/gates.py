@@ -176,13 +176,12 @@ def _finished(fit: Fit, step: SortedGroups, se: str) -> Plan[GroupResult]:
             )
             test = equality_test(done.pooled, n_groups, _inflation(done, se, n_groups), rows.dof)
             notes, cut = [test.in_words("all groups are equal")], grouping.note
-            notes += done.reversal(n_groups, sample, se)
         return GroupResult(
             title=f"{name}: {measure[0].lower()}{measure[1:]}, by predicted {sorted_by}",
             joint_test=test,
             sorted_by=sorted_by,
             measure=measure,
-            **done.fields(labels, rows, se, notes, cut),
+            **done.fields(labels, sample, se, notes, cut),
         )
 
     return Plan(fit, [step], finish)

@@ -1,5 +1,6 @@
 """An analysis is a step for one repetition and a finish for the pooled steps. Several can share one pass."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -9,15 +10,16 @@ import pandas as pd
 
 from hte_dask.analysis.pooling import SE_RULES, Estimates, Pooled
 from hte_dask.analysis.selection import Rows, TrialRows
-from hte_dask.arrays import Floats
+from hte_dask.arrays import Floats, Mask
 from hte_dask.ensemble.fit import Fit, damage_report
 from hte_dask.ensemble.records import Repetition, Unusable
 from hte_dask.errors import unknown_name
-from hte_dask.report.table import Result, critical_value
+from hte_dask.report.table import Result
 
 Output = TypeVar("Output")
 Later = TypeVar("Later")
 DRAFT_BELOW = 100
+_RANKING_TERM = re.compile(r"top-bottom|top-all|beta2?|top_[\d.]+%|autoc|qini")
 REVERSED_RANKING = (
     "A negative sign means that the ranking failed on new rows, as happens when the learners fit noise or a few "
     "extreme outcomes. It is no evidence of a real difference, and no reason to reverse the ranking."
@@ -69,21 +71,16 @@ class Pass:
             cautions.append(f"This is a draft, from {self.n_used} repetition(s); use at least {DRAFT_BELOW}.")
         return tuple(cautions)
 
-    def reversal(self, term: int, sample: TrialRows | Rows, se: str) -> list[str]:
-        """A note if a test of the ranking, on what the fit itself predicts, is significant with the wrong sign."""
-        roles = self.fit.study.roles
-        rows, treatment = sample.rows, sample.treatment if isinstance(sample, TrialRows) else None
-        margin = critical_value(0.95, rows.dof) * self.pooled.standard_error(se, self.fit.K)[term]
-        own = (rows.outcome, treatment) == (roles["Y"], roles["D"])
-        return [REVERSED_RANKING] if own and self.pooled.estimate[term] < -margin else []
-
     def fields(
-        self, labels: dict[str, Any], rows: Rows, se: str, notes: Sequence[str] = (), grouping: str = ""
+        self, labels: dict[str, Any], sample: TrialRows | Rows, se: str, notes: Sequence[str] = (), grouping: str = ""
     ) -> dict[str, Any]:
         """The fields that every `PooledResult` has. `labels` holds the `term` column and any further ones."""
-        pooled = self.pooled
-        std_error = pooled.standard_error(se, self.fit.K)
+        pooled, rows = self.pooled, sample.rows
+        ranking = self._tests_ranking(labels, sample)
+        std_error = pooled.standard_error(se, self.fit.K, ranking)
         frame = pd.DataFrame({"term": labels["term"], "estimate": pooled.estimate, "std_error": std_error} | labels)
+        if (ranking & (pooled.estimate < -std_error)).any():
+            notes = [*notes, REVERSED_RANKING]
         method = f"Mean of {self.n_used:,} repetition(s), with {se} standard errors"
         with np.errstate(all="ignore"):
             shares = pooled.monte_carlo_error / std_error
@@ -99,6 +96,14 @@ class Pass:
             "trace": np.array(pooled.trace),
             "outcome": rows.outcome,
         }
+
+    def _tests_ranking(self, labels: dict[str, Any], sample: TrialRows | Rows) -> Mask:
+        """The terms that are positive if the prediction ranks well the very thing that it was trained on."""
+        roles = self.fit.study.roles
+        treatment = sample.treatment if isinstance(sample, TrialRows) else None
+        own = (sample.rows.outcome, treatment) == (roles["Y"], roles["D"])
+        ranks = np.array([own and bool(_RANKING_TERM.fullmatch(term)) for term in labels["term"]])
+        return ranks & (np.asarray(labels.get("strategy", "")) != "difference")
 
 
 @dataclass(frozen=True)

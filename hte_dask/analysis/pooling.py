@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from hte_dask.arrays import Floats, Ints
+from hte_dask.arrays import Floats, Ints, Mask
 from hte_dask.report.text import p_in_words
 
 SE_RULES = ("adjusted", "published")
@@ -91,11 +91,13 @@ class Pooled:
         count = self.term_count
         return np.sqrt(self.squared_deviations[: len(count)] / np.where(count > 1, count * (count - 1), np.nan))
 
-    def standard_error(self, rule: str, n_folds: int) -> Floats:
+    def standard_error(self, rule: str, n_folds: int, tests_ranking: Mask | bool = False) -> Floats:
         """The mean standard error, or for "adjusted" one that also allows for correlation between folds.
 
         Each fold's scores were trained on the other folds' outcomes, so where the signal is weak the folds'
         estimates move together. The allowance vanishes as the groups become stable across repetitions.
+        It is capped by the stable part of the variance, except where a term that `tests_ranking` is negative:
+        the data then show less signal than chance, which shrinks the stable part along with the estimate.
         """
         count = self.term_count
         published = self.std_error / count
@@ -105,7 +107,8 @@ class Pooled:
         pooled = ((self.influence / count) ** 2).sum(axis=0)
         varying = np.maximum(total - pooled, 0) * count / np.maximum(count - 1, 1)
         stable = np.maximum(total - varying, 0)
-        adjusted = np.sqrt(pooled + np.minimum(stable, (n_folds - 1) * varying))
+        cap = np.where(tests_ranking & (self.estimate < 0), np.inf, stable)
+        adjusted = np.sqrt(pooled + np.minimum(cap, (n_folds - 1) * varying))
         return np.where(count > 1, np.maximum(published, adjusted), published)
 
 

@@ -116,7 +116,7 @@ def targeting(
             title=f"Targeting: effect of {trial.treatment} on {trial.rows.outcome}",
             shares=ordered,
             share_treated=share_treated,
-            **done.fields({"term": terms}, trial.rows, se, notes, "ranked on the analysed rows, within each fold"),
+            **done.fields({"term": terms}, trial, se, notes, "ranked on the analysed rows, within each fold"),
         )
 
     return Plan(fit, [partial(_gains, trial, np.array(ordered), cost if has_policy else None)], finish)

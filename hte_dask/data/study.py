@@ -13,6 +13,7 @@ from hte_dask.data.files import as_frame
 from hte_dask.data.formula import parse_formula
 from hte_dask.data.rows import is_present, row_mask
 from hte_dask.errors import InputError, listing, unknown_name
+from hte_dask.report.text import format_number
 
 ROLES = (
     *("Y", "D", "X", "prop_score", "train_idx", "treated", "control"),
@@ -80,7 +81,7 @@ class Study:
         """What was read, in a few lines."""
         kind = "binary" if self.binary else "continuous"
         lines = [f"Read {len(self.y):,} rows; {self.train.sum():,} are used for training."]
-        lines.append(f"Outcome {self.roles['Y']!r}: {kind}, mean {self.y[self.train].mean():.4g}.")
+        lines.append(f"Outcome {self.roles['Y']!r}: {kind}, mean {format_number(self.y[self.train].mean())}.")
         if self.d is not None:
             treated = int(self.d[self.train].sum())
             others = f", {self.other_arm.sum():,} in other arms" if self.other_arm.any() else ""

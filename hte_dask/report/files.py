@@ -44,4 +44,4 @@ def write_plot(results: Sequence[Any], path: Path, by: str | None) -> None:
 
     path.parent.mkdir(parents=True, exist_ok=True)
     grouping = {} if by is None else {"by": by}
-    draw_figure(lambda ax: results[0].plot(*results[1:], ax=ax, **grouping)).savefig(path, dpi=160)
+    draw_figure(lambda ax: results[0].plot(*results[1:], ax=ax, **grouping)).savefig(path, dpi=160, bbox_inches="tight")

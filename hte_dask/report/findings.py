@@ -36,10 +36,10 @@ def fit_findings(tables: dict[str, Any]) -> list[str]:
         f"{format_number(low['estimate'])} among the {share} with the lowest: a difference of {_with_interval(gap)}, "
         f"{p_in_words(gap['p_value'])}.",
     ]
-    if gap["p_value"] < 0.05 and not found:
+    if gap["statistic"] < -1:
         return [*sentences, REVERSED_RANKING]
     if not found:
-        return [*sentences, "That is no proof of no difference: any value in that interval fits the data."]
+        return [*sentences, "Differences may still exist: every value in that interval fits the data."]
     if "clan" in tables:
         rows = tables["clan"].tidy().query("term == 'top-bottom' and p_adjusted < 0.05")
         rows = rows.sort_values("statistic", key=abs, ascending=False).head(3)

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 Destination = str | os.PathLike[str] | None
 _FEW_CLUSTERS = 20
+# Columns that a narrow page may hide.
+_SECONDARY = ("std error", "all")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -55,11 +57,13 @@ class Table:
     def _repr_html_(self) -> str:
         (header, *body), left = self._grid(html.escape)
 
+        attributes = [
+            f'style="text-align:{"left" if side else "right"}"' + ' class="secondary"' * (name in _SECONDARY)
+            for name, side in zip(header, left, strict=True)
+        ]
+
         def row(cells: list[str], tag: str) -> str:
-            sides = ("left" if side else "right" for side in left)
-            return "<tr>{}</tr>".format(
-                "".join(f'<{tag} style="text-align:{s}">{c}</{tag}>' for c, s in zip(cells, sides, strict=True))
-            )
+            return f"<tr>{''.join(f'<{tag} {a}>{c}</{tag}>' for c, a in zip(cells, attributes, strict=True))}</tr>"
 
         # The two class names keep a notebook from typesetting text between dollar signs.
         return "\n".join(
