@@ -9,12 +9,14 @@ an hour of CPU, a fit has 10 repetitions, forests 60 trees and boosting 30 round
 import argparse
 import zlib
 from dataclasses import dataclass, replace
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
 import hte_dask as hd
+from hte_dask.ensemble.repetition import Ensemble
 
 EFFECTS = {
     "none": lambda X: np.zeros(len(X)),
@@ -60,7 +62,6 @@ LEVEL = [
     Cell(n=300),
     Cell(n=300, K=2),
     Cell(n=300, K=5),
-    Cell(n=2000),
     Cell(n=300, average=3),
     Cell(outcome="binary"),
     Cell(outcome="heavy"),
@@ -68,9 +69,9 @@ LEVEL = [
     Cell(design="unequal", average=1),
     Cell(design="clusters"),
     *(Cell("linear", K=K) for K in (2, 3, 5)),
-    Cell("linear", n=5000),
     Cell("forest", n=300),
-    Cell("boosted"),
+    Cell("boosted", n=300),
+    Cell(n=5000),
 ]
 SIGNAL = Cell(effect="linear", size=0.3)
 POWER = [SIGNAL, replace(SIGNAL, average=3), replace(SIGNAL, learners="linear", K=2), replace(SIGNAL, size=0.8)]
@@ -108,6 +109,18 @@ def targets(fit, data):
     return np.mean(gaps), np.mean(slopes)
 
 
+def sharing_fits():
+    """Both rules mix the very same fold predictions, so compute those once."""
+    fits, fit_fold = {}, Ensemble.fit_fold
+
+    def once(self, key, folds, fold, learner):
+        if (key, fold, learner) not in fits:
+            fits[key, fold, learner] = fit_fold(self, key, folds, fold, learner)
+        return fits[key, fold, learner]
+
+    return mock.patch.object(Ensemble, "fit_fold", once)
+
+
 def one_trial(cell, number, with_r):
     # Cells that differ only in learners or average effect see the same draws.
     design = zlib.crc32(str(replace(cell, learners="default", average=0)).encode())
@@ -118,20 +131,24 @@ def one_trial(cell, number, with_r):
     if with_r:
         learners = LEARNERS["lm + grf"] if cell.learners == "default" else {}
         rules["R"] = ({"ensemble_strategy": "unconstrained", **learners}, "published")
-    for rule, (strategy, se) in rules.items():
-        fit = hd.ensemble_hte("y", "d", list(data.filter(like="x")), data, **options | strategy)
-        table = fit.summary(se=se).tidy().set_index("term")
+    covariates = list(data.filter(like="x"))
+    with sharing_fits():
+        fits = {rule: hd.ensemble_hte("y", "d", covariates, data, **options | rules[rule][0]) for rule in rules}
+    for rule, fit in fits.items():
+        summary = fit.summary(se=rules[rule][1])
+        table = summary.tidy().set_index("term")
         truths = (0, 0) if cell.effect == "none" else targets(fit, data)
         for term, truth in zip(("top-bottom", "beta2"), truths, strict=True):
             row = table.loc[term]
             rejects, covers = row["p_value"] < 0.05, row["conf_low"] <= truth <= row["conf_high"]
-            yield {
-                "rule": rule,
-                "term": term,
-                "rejects": rejects,
-                "upward": rejects and row["estimate"] > 0,
-                "covers": covers,
+            yield rule, term, rejects, rejects and row["estimate"] > 0, covers
+        if rule == "ours" and cell.effect == "none":
+            further = {
+                "joint": summary.tables["gates"].joint_test.p_value,
+                "autoc": hd.targeting(fit, shares=[0.5]).tidy()["p_value"][1],
+                "subgroups": hd.subgroups(fit, data["x0"] > 0).joint_test.p_value,
             }
+            yield from ((rule, term, p < 0.05, np.nan, np.nan) for term, p in further.items())
 
 
 def main():
@@ -147,10 +164,15 @@ def main():
         rows = [
             row for number in range(arguments.trials) for row in one_trial(cell, number, arguments.study != "learners")
         ]
-        shares = 100 * pd.DataFrame(rows).groupby(["rule", "term"], sort=False)[measures].mean()
+        shares = 100 * pd.DataFrame(rows, columns=["rule", "term", "rejects", "upward", "covers"]).groupby(
+            ["rule", "term"], sort=False
+        )[measures].mean().astype(float)
         print(
             cell,
-            *(f"{' '.join(key)} {first:.1f} ({second:.1f})" for key, (first, second) in shares.iterrows()),
+            *(
+                f"{' '.join(key)} {first:.1f} ({second:.1f})".removesuffix(" (nan)")
+                for key, (first, second) in shares.iterrows()
+            ),
             sep=" | ",
             flush=True,
         )

@@ -26,7 +26,8 @@ def test_the_targeting_curve_agrees_with_grf(score):
     table = hd.targeting(fit, shares=[0.25, 0.5]).tidy().set_index("term")
     autoc, autoc_error, qini, qini_error, *curve = GRF[score]
     np.testing.assert_allclose(table["estimate"][["autoc", "qini", "top_25%", "top_50%"]], [autoc, qini, *curve])
-    np.testing.assert_allclose(table["std_error"][["autoc", "qini"]], [autoc_error, qini_error], rtol=0.06)
+    # grf's bootstrap ranks afresh in each draw. We hold the ranks fixed, which errs on the safe side.
+    assert (table["std_error"][["autoc", "qini"]] / [autoc_error, qini_error]).between(1, 1.1).all()
 
 
 def test_intervals_cover_the_known_truth():

@@ -58,7 +58,7 @@ def plot_ranges(
     ax.axvline(0, color=GREY, linewidth=0.8)
     draw_intervals(ax, np.arange(len(rows)), rows, horizontal=True)
     ax.set_yticks(np.arange(len(rows)), [wrap_label(label, 32) for label in rows[labels]])
-    ax.set_ylim(len(rows) - 0.5, -0.5)
+    ax.set_ylim(max(len(rows), 1) - 0.5, -0.5)
     return ax
 
 

@@ -1,0 +1,24 @@
+"""Run a piece of work in a fresh process, and report its time and that process's peak memory."""
+
+import multiprocessing
+import resource
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+
+def timed(function, *arguments, clock=time.perf_counter, **options):
+    """Seconds and the result."""
+    started = clock()
+    result = function(*arguments, **options)
+    return clock() - started, result
+
+
+def in_fresh_process(function, *arguments):
+    """The function's result and the peak resident memory in MB."""
+    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("forkserver")) as pool:
+        return pool.submit(_with_peak, function, *arguments).result()
+
+
+def _with_peak(function, *arguments):
+    result = function(*arguments)
+    return result, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
