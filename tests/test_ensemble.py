@@ -264,6 +264,12 @@ def test_another_treatment_needs_its_propensity_when_the_fits_own_varies():
         hd.gates(fit_of(data, prop_score="p", **LINEAR), treatment="other")
 
 
+def test_another_treatment_that_follows_the_covariates_needs_its_propensity():
+    data = trial(900).assign(other=lambda frame: frame["x1"] + frame["y"] > 0)
+    with pytest.raises(hd.InputError, match="covariates predict the treatment 'other'"):
+        hd.gates(fit_of(data, **LINEAR), treatment="other")
+
+
 def test_a_third_arm_never_counts_as_controls():
     data = three_arms()
     fit = fit_of(data, train_idx=data["arm"] != "training", **LINEAR)

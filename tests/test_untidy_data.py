@@ -1,5 +1,6 @@
 """Kinds of input that have broken peer packages, for every estimator."""
 
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -83,7 +84,8 @@ def test_text_columns_of_any_type(estimate):
     declared = pd.CategoricalDtype(["west", "unused", "south", "rare", "north"])
     outcomes = [estimate(data.astype({"x3": kind})) for kind in (object, "string", declared)]
     assert_same(*outcomes)
-    assert_sensible(outcomes[0], data.head(5).assign(x3="never seen"))
+    with pytest.warns(UserWarning, match="never saw: 'east'") if outcomes[0].predict else nullcontext():
+        assert_sensible(outcomes[0], data.head(5).assign(x3="east"))
 
 
 def test_spellings_of_the_treatment(estimate):
@@ -161,6 +163,15 @@ def test_numbers_spoilt_by_missing_codes(estimate):
         estimate(spoilt.replace(".", "1,5"))
 
 
+def test_own_missing_codes_also_hold_for_new_rows(tmp_path):
+    data = trial()
+    data.loc[::10, "x1"] = -99
+    data.to_csv(tmp_path / "trial.csv", index=False)
+    fit_of(hd.read_data(tmp_path / "trial.csv", missing_values=[-99]), store=tmp_path / "s")
+    coded, blank = (hd.predict(tmp_path / "s", rows) for rows in (tmp_path / "trial.csv", data.replace(-99, np.nan)))
+    pd.testing.assert_series_equal(coded, blank)
+
+
 def test_a_shuffled_filtered_frame(estimate):
     data = trial(400).sample(300, random_state=0).rename(index="p{}".format)
     before = data.copy(deep=True)
@@ -183,7 +194,7 @@ def test_the_account_says_what_was_read(estimate, capsys):
 
 def test_project_star_as_it_is(real_data):
     data = hd.read_data(real_data("STAR.rda"))
-    options = {"treated": "small", "control": "regular", "train_idx": "complete", "M": 1}
+    options = {"treated": "small", "control": "regular", "train_idx": "complete", "se_cluster_id": "schoolidk", "M": 1}
     fit = fit_of(data, Y="readk", D="stark", X=["gender", "ethnicity", "birth", "lunchk", "experiencek"], **options)
     means = data.groupby("stark")["readk"].mean()
     assert estimates(hd.blp(fit))["beta1"] == pytest.approx(means["small"] - means["regular"], abs=0.7)

@@ -12,7 +12,7 @@ from hte_dask.data import columns, values
 from hte_dask.data.covariates import encode_covariates
 from hte_dask.data.rows import row_mask
 from hte_dask.data.study import Study
-from hte_dask.ensemble.assignment import known_propensity, require_matching_share
+from hte_dask.ensemble.assignment import known_propensity, require_constant_assignment, require_matching_share
 from hte_dask.ensemble.records import Repetition
 from hte_dask.errors import InputError
 
@@ -105,6 +105,8 @@ def select_trial_rows(
     rows = _rows(study, mask, name, _outcome(study, outcome))
     p = _propensity(study, prop_score, d, mask, swapped)[mask]
     require_matching_share(d[mask], p, rows.clusters)
+    if swapped and prop_score is None:
+        require_constant_assignment(study.X[mask], d[mask], rows.clusters, column.name)
     note = f"{rows.note}, of which {int(d[mask].sum()):,} treated"
     rows = replace(rows, note=note, cautions=thin_arm_cautions(d[mask], rows.clusters))
     return TrialRows(rows, column.name, d[mask], p, _controls(study, controls, mask, rows.y), baseline_as_control)

@@ -82,15 +82,15 @@ def require_present(missing: Mask, name: object, role: str, way_on: str) -> None
         raise InputError(f"The {role} {name!r} is missing in {count:,} of the rows that would be used. {way_on}")
 
 
-def group_codes(column: pd.Series, role: str, rows: Mask | None = None) -> Ints:
-    """A code from 0 for each distinct identifier, in order of first appearance."""
+def group_codes(column: pd.Series, role: str, rows: Mask) -> Ints:
+    """A code from 0 for each distinct identifier, in order of first appearance. Outside `rows` it may be missing."""
     if column.dtype.kind == "f" and column.abs().max() > 2.0 ** (np.finfo(column.to_numpy().dtype).nmant + 1):
         raise InputError(f"The {role} {column.name!r} has numbers too long to be told apart. Store it as text.")
     numeric = pd.api.types.is_numeric_dtype(column)
     codes = pd.factorize(column)[0] if numeric else values.labels_of(column, ignore_case=False)[0]
     missing = codes < 0
-    require_present(missing if rows is None else missing & rows, column.name, role, "Fill it in or drop them.")
-    return pd.factorize(codes)[0]
+    require_present(missing & rows, column.name, role, "Fill it in, or leave those rows out.")
+    return pd.factorize(np.where(missing, -1 - np.arange(len(codes)), codes))[0]
 
 
 def propensities(frame: pd.DataFrame, given: Any, rows: Mask) -> Floats:

@@ -1,5 +1,6 @@
 """Covariates as a matrix of floats, encoded the same way for new rows."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ import pandas as pd
 from hte_dask.arrays import Floats
 from hte_dask.data import limits, values
 from hte_dask.data.columns import as_table, find_name
-from hte_dask.errors import InputError
+from hte_dask.errors import InputError, listing
 
 
 class Feature(NamedTuple):
@@ -33,6 +34,7 @@ class Encoder:
 
     levels: dict[str, tuple[str, ...] | None]
     every_level: bool = False
+    missing_codes: tuple[str, ...] = ()
 
     @property
     def features(self) -> list[Feature]:
@@ -45,7 +47,7 @@ class Encoder:
             if frame.shape[1] != len(self.levels):
                 raise InputError(f"The matrix has {frame.shape[1]} columns, but the fit has {len(self.levels)}.")
             frame = frame.set_axis(list(self.levels), axis="columns")
-        columns = [frame[find_name(frame, name, "X")] for name in self.levels]
+        columns = [values.without_codes(frame[find_name(frame, name, "X")], self.missing_codes) for name in self.levels]
         parts = [
             values.numbers(column, "covariate") if levels is None else column
             for column, levels in zip(columns, self.levels.values(), strict=True)
@@ -76,6 +78,8 @@ class Encoder:
                 continue
             codes, labels = values.labels_of(part)
             known = {values.label_key(level): at for at, level in enumerate(levels)}
+            if new := [label for label in labels if values.label_key(label) not in known]:
+                warnings.warn(f"Column {name!r} has levels that the fit never saw: {listing(new)}.", stacklevel=2)
             unseen = -1 if n_indicated == 1 else len(levels)
             level = np.array([known.get(values.label_key(label), unseen) for label in labels] + [-1])[codes]
             block[:] = level[:, None] == np.arange(len(levels))[-n_indicated:]
@@ -93,7 +97,7 @@ def encode_covariates(columns: Sequence[pd.Series], every_level: bool = False) -
             values.refuse_infinities(numbers, column.name)
         levels[column.name] = _checked_levels(column) if numbers is None else None
         parts.append(column if numbers is None else numbers)
-    encoder = Encoder(levels, every_level)
+    encoder = Encoder(levels, every_level, tuple(columns[0].attrs.get(values.OWN_MISSING_CODES, ())))
     return encoder._assemble(parts, len(columns[0])), encoder
 
 

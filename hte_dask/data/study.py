@@ -89,7 +89,7 @@ class Study:
             lines.append(f"Treatment {self.roles['D']!r}: {treated:,} treated, {control:,} control{others}.")
         if self.clusters is not None:
             name = self.roles["se_cluster_id"] or self.roles["individual_id"]
-            lines.append(f"Clusters {name!r}: {self.clusters.max() + 1:,}.")
+            lines.append(f"Clusters {name!r}: {np.count_nonzero(np.bincount(self.clusters[self.train])):,}.")
         owner = np.array([feature.covariate for feature in self.encoder.features], dtype=object)
         varies = np.fmax.reduce(self.X, axis=0) > np.fmin.reduce(self.X, axis=0)
         kinds = {
@@ -213,7 +213,7 @@ def _build(frame: pd.DataFrame, roles: dict[str, Any]) -> Study:
     X, encoder = encode_covariates(covariates) if covariates else (np.empty((n, 0)), Encoder({}))
     _refuse_copies(X, encoder, train, {"outcome": y, "treatment": d})
     ids = [roles[role] for role in ("individual_id", "se_cluster_id") if roles[role] is not None]
-    codes = [columns.group_codes(frame[name], "cluster identifier") for name in ids]
+    codes = [columns.group_codes(frame[name], "cluster identifier", train) for name in ids]
     strata = np.zeros(n, int)
     for name in roles["balance_folds_by"]:
         strata = pd.factorize(strata * (n + 1) + values.labels_of(frame[name])[0] + 1)[0]

@@ -1,6 +1,7 @@
 """What the cells of one column mean: numbers, yes/no, dates or labels."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ MISSING_CODES = ("", ".", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "nul
 YES_NO = {"yes": 1.0, "no": 0.0, "true": 1.0, "false": 0.0}
 # Key in `DataFrame.attrs` of Stata's value labels: column, then label, then number.
 LABEL_CODES = "label_codes"
+# Key in `DataFrame.attrs` of the user's own codes for missing, which new rows must be read with too.
+OWN_MISSING_CODES = "missing_codes"
 READ_HINT = "in `read_data` (the [read_data] table of a pipeline file)"
 
 _MISSING = {code.casefold() for code in MISSING_CODES}
@@ -103,6 +106,15 @@ def numbers(column: pd.Series, role: str) -> Floats:
 def label_codes(column: pd.Series) -> dict[str, float]:
     """The numbers behind a Stata column's value labels; empty for other columns."""
     return column.attrs.get(LABEL_CODES, {}).get(column.name, {})
+
+
+def without_codes(column: pd.Series, codes: Sequence[str]) -> pd.Series:
+    """The column with the values that are spelt as in `codes` made missing."""
+    if not codes:
+        return column
+    if column.dtype.kind in "iuf":
+        return column.mask(column.isin([_parse_number(code) for code in codes]))
+    return column.mask(column.isin([value for value in column.unique() if label_text(value) in codes]))
 
 
 def refuse_infinities(values: Floats, name: object) -> None:

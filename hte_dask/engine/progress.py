@@ -37,7 +37,8 @@ def progress_bar(label: str, total: int, enabled: bool) -> Iterator[Callable[[in
 
     def advance(count: int) -> None:
         nonlocal done, last_line
-        first, now = done == 0, time.monotonic()
+        # The first estimate waits for a twentieth of the work, since the start is slow.
+        first, now = done < total / 20 <= done + count, time.monotonic()
         done += count
         if first or done == total or now - last_line > _SECONDS_BETWEEN_LINES:
             last_line, elapsed = now, now - started

@@ -184,6 +184,8 @@ def from_predictions(
     """
     D = either("D", D, "treatment", design.pop("treatment", None))
     study = load_study(Y, D, X, data, allow_no_covariates=True, **design)
+    if study.d is not None:
+        check_assignment(study)
     arrays = {"ite": _columns(study, predictions, "predictions"), "fold": _columns(study, folds, "folds")}
     if baseline is not None:
         arrays["baseline"] = _columns(study, baseline, "baseline")

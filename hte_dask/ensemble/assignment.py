@@ -32,6 +32,8 @@ def check_assignment(study: Study) -> None:
 
 
 def require_constant_assignment(X: Floats, d: Floats, clusters: Ints | None, name: object) -> None:
+    if not X.size:
+        return
     X = Preprocessor.fit(X)(X)
     X -= X.mean(axis=0)
     residual = d - d.mean()

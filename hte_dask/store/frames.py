@@ -5,7 +5,7 @@ import io
 import numpy as np
 import pandas as pd
 
-from hte_dask.data.values import LABEL_CODES, label_text
+from hte_dask.data.values import LABEL_CODES, OWN_MISSING_CODES, label_text
 from hte_dask.errors import listing
 
 
@@ -16,7 +16,7 @@ def frame_to_bytes(frame: pd.DataFrame) -> bytes:
         levels = [_storable(pd.Series(index.get_level_values(at))) for at in range(index.nlevels)]
         index = pd.MultiIndex.from_arrays(levels) if index.nlevels > 1 else pd.Index(levels[0])
     storable.index = index.set_names([None if name is None else str(name) for name in frame.index.names])
-    storable.attrs = {LABEL_CODES: frame.attrs.get(LABEL_CODES, {})}
+    storable.attrs = {key: frame.attrs[key] for key in (LABEL_CODES, OWN_MISSING_CODES) if key in frame.attrs}
     return storable.to_parquet()
 
 
