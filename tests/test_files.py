@@ -46,6 +46,9 @@ def saved(tmp_path, contents, name="trial.csv"):
 SPELLINGS = {
     "plain": TEXT,
     "semicolons and decimal commas": SEMICOLONS,
+    "thousands commas": TEXT.replace("1234.125", '"1,234.125"'),
+    "thousands points": SEMICOLONS.replace("1234,125", "1.234,125"),
+    "thousands spaces": SEMICOLONS.replace("1234,125", "1\xa0234,125"),
     "tabs": CLEAN.to_csv(index=False, sep="\t"),
     "byte-order mark": "\ufeff" + TEXT,
     "Windows line ends": TEXT.replace("\n", "\r\n"),
@@ -110,8 +113,6 @@ def test_stata_labels(tmp_path):
         (TEXT.encode("cp1252"), "`encoding`", {"encoding": "cp1252"}),
         (TEXT.encode("utf-16"), "`encoding`", {"encoding": "utf-16"}),
         (TEXT.replace(",", ":").replace("dose: mg", "dose, mg"), "`separator`", {"separator": ":"}),
-        (SEMICOLONS.replace("1234,125", "1.234,125"), "`thousands`", {"thousands": "."}),
-        (TEXT.replace("1234.125", '"1,234.125"'), "`thousands`", {"thousands": ","}),
         (TEXT.replace("1,,", "1,refused,"), "'größe' .* 'refused'.*`missing_values`", {"missing_values": ["refused"]}),
         ("a,b,c,e\n" + TEXT, "`skip_rows`", {"skip_rows": 1}),
     ],
@@ -128,6 +129,15 @@ def test_a_comma_that_could_be_either_mark_is_not_guessed(tmp_path):
     with pytest.raises(hd.InputError, match="`decimal` and `thousands`"):
         load_study("y", X="x", data=path)
     assert hd.read_data(path, decimal=",")["y"].tolist() == [1.5, 2.25]
+    assert hd.read_data(path, thousands=",")["y"].astype(float).tolist() == [1500, 2250]
+    with pytest.raises(hd.InputError, match=r"decimal comma, but column 'x' has '1\.234'"):
+        hd.read_data(saved(tmp_path, "y;x\n1,5;1.234\n"))
+
+
+@pytest.mark.parametrize("pattern", ["{} kg", "{}-", "${}", "{}%"])
+def test_decorated_numbers_never_become_categories(pattern):
+    with pytest.raises(hd.InputError, match="'x' holds numbers"):
+        load_study("y", X="x", data={"y": range(300), "x": [pattern.format(at % 60) for at in range(300)]})
 
 
 def test_several_sheets_need_a_name(tmp_path):
@@ -172,6 +182,7 @@ def test_short_labels_keep_their_case():
         ("a.csv", "y,y\n1,2\n", "Several columns are named 'y'"),
         ("a.csv", TEXT + "1,2\n", "Expected 4 columns, got 2"),
         ("a.csv.gz", gzip.compress(TEXT.encode())[:-20], "Cannot read a.csv.gz"),
+        ("a.csv", "name,y\na,1\nb,2\nTotal,3\n", "last row is a total"),
         ("a.sav", "x", "the known endings"),
         *((f"a.{ending}", "not really", "Cannot read") for ending in ("xlsx", "dta", "parquet", "rda")),
     ],

@@ -19,8 +19,6 @@ from hte_dask.errors import InputError, listing, unknown_name
 
 _HEAD_ROWS = 200
 _POINT_NUMBER = r"[-+]?[\d.]*\.\d+(,\d+)?"
-# 1,234 could be a thousand, so it is no evidence of a decimal comma.
-_COMMA_NUMBER = r"(?![-+]?[1-9]\d{0,2},\d{3}$)[-+]?\d+,\d+([eE][-+]?\d+)?"
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,7 @@ def read_delimited(contents: bytes, layout: Layout) -> pd.DataFrame:
     if len(names) == 1 and layout.separator is None:
         raise InputError(f"it has one column, {names[0][:80]!r}. Name the `separator` {READ_HINT}.")
     check_shape(0, len(names))
-    decimal = layout.decimal or ("," if layout.thousands == "." else _decimal_mark(rows[header + 1 :]))
+    decimal, thousands = _number_marks(rows[header + 1 :], layout)
     positions = [str(at) for at in range(len(names))]
     table = pyarrow.csv.read_csv(
         pa.BufferReader(contents),
@@ -63,7 +61,7 @@ def read_delimited(contents: bytes, layout: Layout) -> pd.DataFrame:
         if pa.types.is_binary(field.type):
             raise UnicodeError(f"column {names[at]!r} has bytes that are not {layout.encoding}")
     frame = table.to_pandas(date_as_object=False, split_blocks=True).set_axis(names, axis="columns")
-    return _without_blanks(_with_number_marks(frame, decimal, layout.thousands))
+    return _data_rows(_with_number_marks(frame, decimal, thousands))
 
 
 def read_workbook(contents: bytes, layout: Layout) -> pd.DataFrame:
@@ -79,7 +77,7 @@ def read_workbook(contents: bytes, layout: Layout) -> pd.DataFrame:
     head = cells.head(_HEAD_ROWS + (layout.skip_rows or 0)).fillna("").to_numpy().tolist()
     header = _header_position(head, layout)
     frame = cells.iloc[header + 1 :].set_axis([str(name) for name in head[header]], axis="columns")
-    return _without_blanks(_with_number_marks(frame.infer_objects(), layout.decimal or ".", layout.thousands))
+    return _data_rows(_with_number_marks(frame.infer_objects(), layout.decimal or ".", layout.thousands))
 
 
 def _regularity(lines: list[str], separator: str) -> tuple[int, int]:
@@ -101,14 +99,25 @@ def _header_position(rows: Sequence[Sequence[Any]], layout: Layout) -> int:
     return wide[len(titles)] if len(wide) > len(titles) else wide[0]
 
 
-def _decimal_mark(rows: list[list[str]]) -> str:
-    cells = {cell.strip() for row in rows for cell in row}
-    commas = any(re.fullmatch(_COMMA_NUMBER, cell) for cell in cells)
-    return (
-        ","
-        if commas and not any(re.fullmatch(r"[-+]?(0|\d{4,})?\.\d+|[-+]?\d+\.(\d\d?|\d{4,})", cell) for cell in cells)
-        else "."
+def _number_marks(rows: list[list[str]], layout: Layout) -> tuple[str, str | None]:
+    """The decimal and the thousands mark: as given, or else where some cell can be read in only one way."""
+    cells = {cell.strip().lstrip("+-") for row in rows for cell in row}
+
+    def seen(pattern: str) -> bool:
+        return any(re.fullmatch(pattern, cell) for cell in cells)
+
+    def shows_decimal(mark: str, other: str) -> bool:
+        # 1,234 and 1.234 could each be a thousand, so they show nothing.
+        return seen(
+            rf"(?![1-9]\d{{0,2}}[{mark}]\d{{3}}$)(\d+|\d{{1,3}}([{other}\s]\d{{3}})+)[{mark}]\d+([eE][-+]?\d+)?"
+        )
+
+    comma = layout.thousands == "." or (shows_decimal(",", ".") and not shows_decimal(".", ","))
+    decimal = layout.decimal or ("," if comma else ".")
+    marks = (
+        mark for mark in ",.' \xa0\u202f" if mark != decimal and seen(rf"\d{{1,3}}([{mark}]\d{{3}})+[{decimal}]\d+")
     )
+    return decimal, layout.thousands or next(marks, None)
 
 
 def _skip_if_blank(row: Any) -> str:
@@ -140,11 +149,17 @@ def _with_number_marks(frame: pd.DataFrame, decimal: str, thousands: str | None)
     return frame
 
 
-def _without_blanks(frame: pd.DataFrame) -> pd.DataFrame:
+def _data_rows(frame: pd.DataFrame) -> pd.DataFrame:
     """Drop rows with no value at all, and columns with neither a name nor a value."""
     present = frame.notna()
     named = [bool(name.strip()) for name in frame.columns]
     rows, columns = present.any(axis="columns").to_numpy(), present.any().to_numpy() | named
     if not (rows.all() and columns.all()):
         frame = frame.loc[rows, columns].infer_objects()
+    # In a column of labels "Total" may be one of them; only a lone one at the end is a sum.
+    totals = (
+        frame.iloc[:, :1].select_dtypes(exclude="number").isin(["Total", "TOTAL", "total", "Grand Total"]).to_numpy()
+    )
+    if totals.sum() == 1 and totals[-1].any():
+        raise InputError("its last row is a total, not a person. Remove that row.")
     return frame.reset_index(drop=True)

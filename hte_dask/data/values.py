@@ -21,7 +21,8 @@ READ_HINT = "in `read_data` (the [read_data] table of a pipeline file)"
 
 _MISSING = {code.casefold() for code in MISSING_CODES}
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?)", re.ASCII)
-_DECORATED_NUMBER = re.compile(r"[-+(]?[$€£]?\s?[-+]?[\d.,'\s]*\d\s?[%$€£)]?")
+_DECORATED_NUMBER = re.compile(r"[-+(]?[$€£]?\s?[-+]?[\d.,'\s]*\d\s?[%$€£)-]?")
+_NUMBER_WITH_UNIT = re.compile(r"[<>]?[-+]?[\d.,]+ ?[^\W\d]{0,6}")
 _DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}([ t].*)?|\d{1,2}[- ]?[a-z]{3,9}[- ]?\d{2,4}|[a-z]+ \d+, \d{4}")
 _DATE_FORMATS = (
     *("%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y", "%Y/%m/%d"),
@@ -155,7 +156,10 @@ def _parse_dates(labels: list[str], name: object) -> Floats:
 def _refuse_spoilt_numbers(labels: list[str], parsed: Floats, counts: Ints, name: object) -> None:
     decorated = np.array([bool(_DECORATED_NUMBER.fullmatch(label)) for label in labels])
     numeric = decorated | (~np.isnan(parsed) & [label.casefold() not in YES_NO for label in labels])
-    if counts[numeric].sum() <= counts.sum() / 2 and (numeric.sum() <= _MOST_NUMBERED_LEVELS or numeric.mean() < 0.8):
+    # A few levels such as "1st" and "2nd" are labels; dozens such as "61 kg" are not.
+    measured = numeric | [bool(_NUMBER_WITH_UNIT.fullmatch(label)) for label in labels]
+    many_numbers = measured.sum() > _MOST_NUMBERED_LEVELS and measured.mean() >= 0.8
+    if counts[numeric].sum() <= counts.sum() / 2 and not many_numbers:
         return
     texts = np.isnan(parsed)
     raise InputError(
