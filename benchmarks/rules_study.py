@@ -4,7 +4,8 @@
 
 A rule counts as true if it, or its complement, matches a true rule on 98% of 100,000 fresh rows; on 0/1 and
 categorical covariates that means exactly. An interval covers if it holds the coefficient of the true effects on
-the rules that were found, in those fresh rows.
+the rules that were found, in those fresh rows. One effect can have several equally short decompositions, so
+"equivalent" counts the fits with the true number of rules that explain 97% of the true effects' variance.
 """
 
 import argparse
@@ -111,11 +112,14 @@ def score(fit, fresh, truth):
     masks = [rule.holds(fresh) for rule in fit.rules]
     matched = [any(abs((mask == true).mean() - 0.5) > 0.48 for mask in masks) for true in truth]
     design = np.column_stack([np.ones(len(fresh)), *(mask - mask.mean() for mask in masks)])
-    coefficients = np.linalg.solve(design.T @ design, design.T @ fresh["ite"].to_numpy(float))
+    effects = fresh["ite"].to_numpy(float)
+    coefficients = np.linalg.solve(design.T @ design, design.T @ effects)
     table = fit.tidy()
     covers = (table.conf_low <= coefficients) & (coefficients <= table.conf_high)
     return {
         "exact": all(matched) and len(masks) == len(truth),
+        "equivalent": len(masks) == len(truth)
+        and np.var(effects - design @ coefficients) <= 0.03 * effects.var() + 1e-12,
         "found": sum(matched),
         "rules": len(masks),
         "covered": covers[1:].sum(),
@@ -135,6 +139,7 @@ def study(name, seeds, n=5000):
     totals = pd.DataFrame([score(fit, fresh, truth) for fit in fits]).mean()
     return {
         "exact": totals["exact"],
+        "equivalent": totals["equivalent"],
         "true rules found": totals["found"] / len(truth) if truth else np.nan,
         "rules": totals["rules"],
         "rule coverage": totals["covered"] / totals["rules"] if totals["rules"] else np.nan,
