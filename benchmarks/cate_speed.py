@@ -23,7 +23,7 @@ import hte_dask as hd
 from hte_dask.targeted.inputs import analysed_rows, draw_folds
 
 PARAMS = {"n_estimators": 100, "learning_rate": 0.06, "max_depth": 3, "subsample": 0.8, "min_child_weight": 20}
-RUNS = 3
+RUNS = 2
 
 
 def ours(data, kind):

@@ -4,7 +4,8 @@
 
 The default library contains the true models. A main-effects GLM is wrong for both: it omits a product that
 confounds. With both models right, intervals should cover 93 to 97% of the time; with one right, the bias
-should be within Monte Carlo error; with neither, it should not.
+should be within Monte Carlo error; with neither, it should not. In small samples the Super Learner
+gives the wrong GLM some weight beside the true model, so one case has more rows and one has that model alone.
 """
 
 import argparse
@@ -25,6 +26,16 @@ CASES = {
     "tmle, binary, clusters": (hd.tmle, {"binary": True, "clustered": True}, {"se_cluster_id": "cluster"}),
     "aipw": (hd.tmle, {}, {"estimator": "aipw"}),
     "tmle, outcome model wrong": (hd.tmle, {}, {"library": "glm", "propensity_library": "default"}),
+    "tmle, outcome model wrong, 20,000 rows": (
+        hd.tmle,
+        {"n": 20_000},
+        {"library": "glm", "propensity_library": "default"},
+    ),
+    "tmle, outcome model wrong, the true propensity model alone": (
+        hd.tmle,
+        {},
+        {"library": "glm", "propensity_library": "interaction"},
+    ),
     "tmle, propensity model wrong": (hd.tmle, {}, {"propensity_library": "glm"}),
     "tmle, both wrong": (hd.tmle, {}, {"library": "glm"}),
     "cate, lm on the true terms": (hd.cate, {}, {"algorithm": "lm", "X": [*X, "x1_x3", "x2_squared"]}),
@@ -44,7 +55,7 @@ def population(uniform, binary):
     return frame, expit(-0.3 + 0.5 * x1 - 0.4 * x2 + 0.5 * x1 * x3), untreated, treated
 
 
-def truth(binary=False, clustered=False):
+def truth(binary):
     _, g, untreated, treated = population(qmc.Sobol(4, seed=0).random(2**20), binary)
     pom1, pom0 = treated.mean(), untreated.mean()
     return {
@@ -57,9 +68,9 @@ def truth(binary=False, clustered=False):
     }
 
 
-def draw(rng, binary=False, clustered=False):
-    """2,000 rows, or 1,000 clusters of 1 to 7 that share treatment, three covariates and half their noise."""
-    sizes = rng.integers(1, 8, 1000) if clustered else np.ones(2000, int)
+def draw(rng, n=2000, binary=False, clustered=False):
+    """`n` rows, or 1,000 clusters of 1 to 7 that share treatment, three covariates and half their noise."""
+    sizes = rng.integers(1, 8, 1000) if clustered else np.ones(n, int)
     cluster = np.repeat(np.arange(len(sizes)), sizes)
     n = len(cluster)
     frame, g, untreated, treated = population(
@@ -81,7 +92,7 @@ def study(estimator, design, options, n_draws):
         result = estimator("y", "d", data=data, seed=seed, n_cores=1, progress=False, **{"X": X, **options})
         tables.append(result.tidy().dropna())
     rows = pd.concat(tables)
-    true = rows["term"].map(truth(**design))
+    true = rows["term"].map(truth(design.get("binary", False)))
     rows = rows.assign(error=rows["estimate"] - true, covers=true.between(rows["conf_low"], rows["conf_high"]))
     return rows.groupby("term", sort=False).agg(
         bias=("error", "mean"),

@@ -1,13 +1,15 @@
-"""`tmle` beside R's tmle: the default library, ten folds, one core, CPU seconds of the call.
+"""`tmle` beside R's tmle: the default library, ten folds, not cross-fitted, one core, CPU seconds of the call.
 
     python benchmarks/tmle_speed.py social_pressure     # target: 30 times faster, in under 1 GB
     python benchmarks/tmle_speed.py continuous          # target: 10 times faster
 
-R takes minutes. Its interaction learner has no squares, so it fits fewer columns than ours.
+R takes minutes; `--limit SECONDS` stops it early and gives a lower bound on the ratio.
+Its interaction learner has no squares, so it fits fewer columns than ours.
 """
 
 import argparse
 import resource
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -44,14 +46,36 @@ def peak_gigabytes(who):
     return resource.getrusage(who).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
 
 
+def compare_with_r(study, seconds, limit):
+    rows = study.train
+    if limit:
+        # R inherits the limit. It is given ten seconds more, to start and to load its packages.
+        resource.setrlimit(resource.RLIMIT_CPU, (limit + 10, limit + 10))
+    try:
+        peer = run_r(Path(__file__).with_suffix(".R"), y=study.y[rows], d=study.d[rows], X=study.X[rows])
+    except subprocess.CalledProcessError:
+        if not limit or sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) < limit + 9:
+            raise
+        print(f"R's tmle: unfinished after {limit} s, {peak_gigabytes(resource.RUSAGE_CHILDREN):.2f} GB")
+        print(f"ratio: over {limit / seconds:.0f} times faster")
+        return
+    print(
+        f"R's tmle: {peer['seconds'][0]:.0f} s, {peak_gigabytes(resource.RUSAGE_CHILDREN):.2f} GB, "
+        f"ate {peer['ate'][0]:.5f} ({peer['std_error'][0]:.5f})"
+    )
+    print(f"ratio: {peer['seconds'][0] / seconds:.0f} times faster")
+
+
 if __name__ == "__main__":
     designs = {"social_pressure": social_pressure, "continuous": continuous}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("design", choices=designs)
-    arguments = designs[parser.parse_args().design]()
+    parser.add_argument("--limit", type=int, help="CPU seconds after which R is stopped")
+    options = parser.parse_args()
+    arguments = designs[options.design]()
     tmle = hd.tmle
     started = time.process_time()
-    result = tmle(**arguments, seed=1, n_cores=1, progress=False)
+    result = tmle(**arguments, cross_fit=False, seed=1, n_cores=1, progress=False)
     seconds = time.process_time() - started
     ate, study = result.tidy().iloc[0], result.study
     print(
@@ -59,10 +83,4 @@ if __name__ == "__main__":
         f"ate {ate.estimate:.5f} ({ate.std_error:.5f})",
         flush=True,
     )
-    rows = study.train
-    peer = run_r(Path(__file__).with_suffix(".R"), y=study.y[rows], d=study.d[rows], X=study.X[rows])
-    print(
-        f"R's tmle: {peer['seconds'][0]:.0f} s, {peak_gigabytes(resource.RUSAGE_CHILDREN):.2f} GB, "
-        f"ate {peer['ate'][0]:.5f} ({peer['std_error'][0]:.5f})"
-    )
-    print(f"ratio: {peer['seconds'][0] / seconds:.0f} times faster")
+    compare_with_r(study, seconds, options.limit)
