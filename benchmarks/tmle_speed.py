@@ -9,6 +9,7 @@ Its interaction learner has no squares, so it fits fewer columns than ours.
 
 import argparse
 import resource
+import signal
 import subprocess
 import sys
 import time
@@ -20,6 +21,9 @@ from peers import published_data, run_r
 from scipy.special import expit
 
 import hte_dask as hd
+
+# More than R needs to start and to load its packages.
+START_SECONDS = 5
 
 
 def social_pressure():
@@ -49,15 +53,16 @@ def peak_gigabytes(who):
 def compare_with_r(study, seconds, limit):
     rows = study.train
     if limit:
-        # R inherits the limit. It is given ten seconds more, to start and to load its packages.
-        resource.setrlimit(resource.RLIMIT_CPU, (limit + 10, limit + 10))
+        # R inherits the limit.
+        resource.setrlimit(resource.RLIMIT_CPU, (limit + START_SECONDS,) * 2)
     try:
         peer = run_r(Path(__file__).with_suffix(".R"), y=study.y[rows], d=study.d[rows], X=study.X[rows])
-    except subprocess.CalledProcessError:
-        if not limit or sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) < limit + 9:
+    except subprocess.CalledProcessError as error:
+        if not limit or error.returncode != -signal.SIGKILL:
             raise
-        print(f"R's tmle: unfinished after {limit} s, {peak_gigabytes(resource.RUSAGE_CHILDREN):.2f} GB")
-        print(f"ratio: over {limit / seconds:.0f} times faster")
+        used = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - START_SECONDS
+        print(f"R's tmle: unfinished after {used:.0f} s, {peak_gigabytes(resource.RUSAGE_CHILDREN):.2f} GB")
+        print(f"ratio: over {used / seconds:.0f} times faster")
         return
     print(
         f"R's tmle: {peer['seconds'][0]:.0f} s, {peak_gigabytes(resource.RUSAGE_CHILDREN):.2f} GB, "
