@@ -181,7 +181,7 @@ def test_ite_picks_repetitions():
         ({"x1": np.inf}, {}, "'x1' has 300 infinite"),
         ({"x1": [f"p{i}" for i in range(300)]}, {}, "'x1' .* looks like an identifier"),
         ({"x1": lambda data: data["y"]}, {}, "'x1' repeats the outcome"),
-        ({"d": np.arange(300) < 4}, {}, "4 treated row.*too few for 3 folds"),
+        ({"d": np.arange(300) < 4}, {}, "4 treated row.*too few for 3 fold"),
         ({}, {"X": ["x1", "d"]}, "treatment 'd' is also among the covariates"),
         ({}, {"prop_score": 1.0}, "strictly between 0 and 1"),
         ({}, {"prop_score": 0.2}, "`prop_score` averages 0.200"),

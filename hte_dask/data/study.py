@@ -65,11 +65,12 @@ class Study:
         groups = {"training": self.train}
         if self.d is not None:
             groups = {"treated": self.train & (self.d == 1), "control": self.train & (self.d == 0)}
+        purpose = f" for {n_folds} folds" * (n_folds > 1)
         for name, rows in groups.items():
             if rows.sum() < 2 * n_folds:
                 raise InputError(
-                    f"There are {rows.sum()} {name} row(s), too few for {n_folds} folds, which need "
-                    f"{2 * n_folds}. Use fewer folds or more data."
+                    f"There are {rows.sum()} {name} row(s), too few{purpose}: it takes {2 * n_folds}. "
+                    f"Use more data{' or fewer folds' * (n_folds > 2)}."
                 )
             if self.units is not None and (count := len(np.unique(self.units[rows]))) < n_folds:
                 raise InputError(
@@ -138,7 +139,10 @@ def load_study(
         train_idx = np.logical_and.reduce([is_present(column) for column in needed])
     if train_idx is not None and not isinstance(train_idx, str):
         train_idx = row_mask(frame, train_idx, "train_idx")
-    roles: dict[str, Any] = {"X": [_adopt(frame, column) for column in covariates]}
+    if added := [column for column in covariates if column.name not in frame.columns]:
+        frame, attrs = pd.concat([frame, *added], axis="columns").copy(), frame.attrs
+        frame.attrs = attrs
+    roles: dict[str, Any] = {"X": [column.name for column in covariates]}
     for role, given in {"Y": Y, **single, "train_idx": train_idx}.items():
         if given is None or (role == "prop_score" and isinstance(given, int | float | np.number)):
             roles[role] = None if given is None else float(given)
@@ -157,6 +161,12 @@ def either(name: str, value: Any, alias: str, alias_value: Any) -> Any:
     if value is not None and alias_value is not None:
         raise InputError(f"`{name}` and `{alias}` are two names for one argument. Give one of them.")
     return alias_value if value is None else value
+
+
+def required_treatment(D: Any, treatment: Any) -> Any:
+    if D is None and treatment is None:
+        raise InputError("`D` (or `treatment`) is needed: the treatment's column.")
+    return either("D", D, "treatment", treatment)
 
 
 def _frame_for(data: Any, *arguments: Any) -> pd.DataFrame:

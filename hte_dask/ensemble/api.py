@@ -9,7 +9,7 @@ import numpy as np
 
 from hte_dask.arrays import Floats
 from hte_dask.data.columns import require_same_rows
-from hte_dask.data.study import ROLES, Study, either, load_study
+from hte_dask.data.study import ROLES, Study, either, load_study, required_treatment
 from hte_dask.ensemble.assignment import check_assignment
 from hte_dask.ensemble.fit import Fit
 from hte_dask.ensemble.options import EnsembleOptions
@@ -110,9 +110,7 @@ def ensemble_hte(
     >>> hd.ite(fit).shape
     (600, 2)
     """
-    D = either("D", D, "treatment", treatment)
-    if D is None:
-        raise InputError("`D` is needed: the treatment's column. To predict an outcome, use ensemble_pred.")
+    D = required_treatment(D, treatment)
     return _plan(**locals())
 
 

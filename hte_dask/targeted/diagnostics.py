@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from hte_dask.analysis.regression import thin_arm_cautions
 from hte_dask.arrays import Floats, Ints
 from hte_dask.data.covariates import Feature
 from hte_dask.targeted.cross_fitting import default_bound
@@ -31,11 +32,10 @@ def overlap_cautions(d: Floats, propensity: Floats) -> list[str]:
 
 def evidence_cautions(y: Floats, d: Floats, binary: bool, clusters: Ints | None, influence: Floats) -> list[str]:
     """Name what makes the normal approximation doubtful. `influence` is each cluster's on the `ate`."""
-    cautions = []
+    cautions = list(thin_arm_cautions(d, clusters))
     unit = "row" if clusters is None else "cluster"
     for name, arm in _ARMS:
         own = y[d == arm]
-        n_units = len(own) if clusters is None else len(np.unique(clusters[d == arm]))
         if np.ptp(own) == 0:
             cautions.append(
                 f"The outcome is {own[0]:g} in all {len(own):,} {name} rows, so the standard errors take no "
@@ -46,8 +46,6 @@ def evidence_cautions(y: Floats, d: Floats, binary: bool, clusters: Ints | None,
                 f"The outcome is {int(own.mean() <= 0.5)} in only {count:.0f} of the {len(own):,} {name} "
                 "rows, too few for reliable intervals."
             )
-        if n_units < _FEW:
-            cautions.append(f"The {name} arm has only {n_units} {unit}s, too few for reliable intervals.")
     squares = influence**2
     if not cautions and len(squares) >= 100 and squares.max() > _DOMINANT_SHARE * squares.sum():
         cautions.append(

@@ -5,9 +5,9 @@ from typing import Any
 
 from hte_dask.arrays import Floats, Ints
 from hte_dask.data.folds import assign_folds
-from hte_dask.data.study import Study, load_study
+from hte_dask.data.study import Study, load_study, required_treatment
 from hte_dask.engine.progress import say
-from hte_dask.errors import InputError, unknown_name
+from hte_dask.errors import unknown_name
 from hte_dask.learners.base import Learner
 from hte_dask.learners.builtin import warm_up_forests
 from hte_dask.learners.sample import Sample
@@ -16,11 +16,7 @@ from hte_dask.seeds import generator
 
 def load_two_arms(Y: Any, D: Any, treatment: Any, X: Any, data: Any, n_folds: int, **roles: Any) -> Study:
     """The checked study, which has a treatment and enough of each arm for the folds."""
-    if D is not None and treatment is not None:
-        raise InputError("`D` and `treatment` are two names for one argument. Give only one.")
-    if D is None and treatment is None:
-        raise InputError("`D` (or `treatment`) is needed: the treatment's column.")
-    study = load_study(Y, treatment if D is None else D, X, data, **roles)
+    study = load_study(Y, required_treatment(D, treatment), X, data, **roles)
     study.require_rows_for(n_folds)
     return study
 
@@ -33,8 +29,7 @@ def check_learner_params(learner_params: Iterable[str], names: list[str]) -> Non
 
 def announce(study: Study, learners: Iterable[Learner], progress: bool) -> None:
     """Say what was read, and that the forest is compiling if it is."""
-    if progress:
-        say(study.account())
+    say(study.account(), progress)
     warm_up_forests(learners, lambda message: say(message, progress))
 
 
