@@ -1,4 +1,4 @@
-"""The simulation designs of Wager and Athey (2018), section 5, and two of our own."""
+"""The simulation designs of Wager and Athey (2018), section 5, and four of our own."""
 
 from typing import NamedTuple
 
@@ -34,6 +34,8 @@ DESIGNS = {
     "peaked": (5000, _half, _zero, lambda X: (2 * expit(12 * (X[:, :2] - 1 / 2))).prod(axis=1)),
     "step": (2000, _half, lambda X: X[:, 1], lambda X: 1.0 * (X[:, 0] > 0.5)),
     "dense": (2000, _half, _zero, lambda X: (X - 0.5).sum(axis=1) * 2 / np.sqrt(X.shape[1])),
+    "linear": (1000, _half, _zero, lambda X: 1.5 * X[:, 0]),
+    "uneven": (3000, _half, _zero, lambda X: 3 * X[:, 0] + 0.4 * (X[:, 1] > 0.5)),
 }
 
 

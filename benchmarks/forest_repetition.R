@@ -16,7 +16,9 @@ for (k in unique(fold)) {
   seconds <- seconds + cpu_seconds({
     forest <- regression_forest(x, Y[!held], num.trees = n_trees, num.threads = 1, seed = k + 1)
     outcome[held] <- predict(forest, x_held, num.threads = 1)$predictions
-    effect[held] <- (effects(linear) + effects(predict(forest)$predictions)) / 2
+    out_of_bag <- predict(forest)$predictions
+    out_of_bag[is.na(out_of_bag)] <- mean(Y[!held])  # with few trees, all of them may have drawn a row
+    effect[held] <- (effects(linear) + effects(out_of_bag)) / 2
   })
 }
 give(seconds = seconds, outcome = outcome, effect = effect)

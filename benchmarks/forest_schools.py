@@ -13,7 +13,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--trees", type=int, default=2000)
 n_trees = parser.parse_args().trees
 
-data = hd.read_data(published_data("schoolrct.rda"))
+data = hd.read_data(published_data("schoolrct.rda")).astype(float)
 y, d, school = (data.pop(name) for name in ("outcome.test.score", "treatment", "school"))
 school = pd.factorize(school)[0]
 hd.CausalForest(1).fit(data, y, d)  # loads the kernels

@@ -93,14 +93,14 @@ def test_averages_remove_confounding(known):
 
 
 def test_schools_agree_with_grf(real_data):
-    """grf 2.6.1 gives GRF_ATE (standard error GRF_SE); see benchmarks/forest_schools.py."""
+    """The figures are grf's, from `benchmarks/forest_schools.py --trees 1000`."""
     data = hd.read_data(real_data("schoolrct.rda"))
     covariates = data.drop(columns=["outcome.test.score", "treatment", "school"])
     fitted = hd.CausalForest(200, seed=1)
     fitted.fit(covariates, data["outcome.test.score"], data["treatment"], clusters=data["school"])
     found = fitted.average_effect().tidy().iloc[0]
-    assert found["estimate"] == pytest.approx(4.3, abs=0.5 / 4)
-    assert found["std_error"] == pytest.approx(0.5, rel=0.1)
+    assert found["estimate"] == pytest.approx(4.341, abs=0.525 / 4)
+    assert found["std_error"] == pytest.approx(0.525, rel=0.1)
 
 
 def test_refinement_lowers_the_error_of_a_sparse_effect_and_leaves_noise_alone():
@@ -135,6 +135,13 @@ def test_columns_are_matched_by_name(forest):
     )
     with pytest.raises(InputError, match="income"):
         forest.predict(X.drop(columns="income"))
+
+
+def test_one_covariate_may_be_a_series():
+    fitted = hd.RegressionForest(50, seed=1).fit(X["age"], Y)
+    assert fitted.predict_interval(X["age"]).equals(fitted.predict_interval(X[["age"]]))
+    with pytest.raises(InputError, match="Did you mean 'age'"):
+        fitted.plot("ages")
 
 
 def test_a_saved_forest_predicts_the_same_in_a_new_process(forest, tmp_path):

@@ -89,7 +89,8 @@ class _HonestForest(BaseEstimator):
         check_is_fitted(self)
         if by is None:
             by = self.feature_names_in_[np.argmax(self.feature_importances_)]
-        by = columns.find_name(pd.DataFrame(columns=self.feature_names_in_), str(by), "by")
+        if by not in self._grids:
+            raise unknown_name("covariate", by, self._grids)
         grid = self._grids[by][1]
         if not grid:
             raise InputError(f"The covariate {by!r} is missing in every training row. Choose another.")
@@ -169,7 +170,8 @@ class _HonestForest(BaseEstimator):
         warm_up(_announce_compiling)
         predict = self._forest.predict_with_errors if with_errors else self._forest.predict
         if X is not None:
-            found = np.atleast_2d(predict(self._encoder.transform(X), run))
+            table = X.to_numpy() if isinstance(X, pd.Series) else X
+            found = np.atleast_2d(predict(self._encoder.transform(table), run))
         else:
             found = np.empty((1 + with_errors, len(self._train)))
             found[:, self._train] = predict(None, run)
@@ -189,7 +191,7 @@ class _HonestForest(BaseEstimator):
         multiple = critical_value(level, self._dof)
         estimate, std_error = self._estimates(X, run, with_errors=True)
         low, high = estimate - multiple * std_error, estimate + multiple * std_error
-        index = self._index if X is None else X.index if isinstance(X, pd.DataFrame) else None
+        index = self._index if X is None else X.index if isinstance(X, pd.DataFrame | pd.Series) else None
         return pd.DataFrame(
             {"estimate": estimate, "std_error": std_error, "conf_low": low, "conf_high": high}, index
         )
