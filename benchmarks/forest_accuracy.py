@@ -59,9 +59,7 @@ def main():
                 for method in options.methods:
                     effect, std_error = estimate(method, sample, options.cache)
                     error = np.abs(effect - sample.effect_new)
-                    rows.append(
-                        (design, n_covariates, method, np.mean(error**2), np.mean(error < 1.96 * std_error))
-                    )
+                    rows.append((design, n_covariates, method, np.mean(error**2), np.mean(error < 1.96 * std_error)))
     table = pd.DataFrame(rows, columns=["design", "d", "method", "mean squared error", "coverage"])
     for measure, digits in (("mean squared error", 4), ("coverage", 3)):
         means = table.pivot_table(measure, ["design", "d"], "method", sort=False)

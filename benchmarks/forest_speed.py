@@ -52,14 +52,10 @@ def main():
     rows = forest.predict_interval(None if options.memory else sample.X_new)
     seconds = time.process_time() - started
     if options.memory:
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-            1e9 if sys.platform == "darwin" else 1e9 / 1024
-        )
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
         print(f"{seconds:.0f} s, peak memory {peak:.2f} GB")
         return
-    print(
-        f"ours: {seconds:.2f} s, mean squared error {np.mean((rows.estimate - sample.effect_new) ** 2):.4f}"
-    )
+    print(f"ours: {seconds:.2f} s, mean squared error {np.mean((rows.estimate - sample.effect_new) ** 2):.4f}")
     inputs = {"X": sample.X, "Y": sample.y, "W": sample.d, "X_new": sample.X_new, "clusters": None}
     grf = run_r(Path(__file__).with_name("forest_grf.R"), **inputs, n_trees=options.trees)
     error = np.mean((grf["estimate"] - sample.effect_new) ** 2)

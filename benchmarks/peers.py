@@ -56,9 +56,7 @@ def _run(program, arrays):
         for variable, array in arrays.items():
             array.ravel(order="F").tofile(folder / f"{variable}.in")
         (folder / "main.R").write_text(program)
-        subprocess.run(
-            [Path(rscript).absolute(), "main.R"], cwd=folder, env=os.environ | ONE_THREAD, check=True
-        )
+        subprocess.run([Path(rscript).absolute(), "main.R"], cwd=folder, env=os.environ | ONE_THREAD, check=True)
         return {path.stem: np.fromfile(path) for path in folder.glob("*.out")}
 
 

@@ -36,9 +36,7 @@ def microcredit(n_covariates):
 def social_pressure():
     data = pd.read_csv(published_data("social_pressure.csv.gz"))
     data = data[data["treatment"].str.strip().isin(["Self", "Control"])]
-    votes = data[["g2000", "g2002", "p2000", "p2002", "p2004", "voted"]].apply(
-        lambda c: c.str.lower() == "yes"
-    )
+    votes = data[["g2000", "g2002", "p2000", "p2002", "p2004", "voted"]].apply(lambda c: c.str.lower() == "yes")
     y, d = votes.pop("voted"), data["treatment"].str.strip() == "Self"
     return votes.assign(male=data["sex"] == "male", yob=data["yob"]), y, d, np.full(len(d), d.mean()), None
 
@@ -104,9 +102,7 @@ def compare(name, n_trees, with_peer):
     print(f"{name}, {n_trees} trees: a repetition {whole:.3f} s, its forests alone {ours['seconds']:.3f} s")
     if not with_peer:
         return
-    grf = run_r(
-        Path(__file__).with_name("forest_repetition.R"), X=X, Y=y, W=d, p=p, fold=fold, n_trees=n_trees
-    )
+    grf = run_r(Path(__file__).with_name("forest_repetition.R"), X=X, Y=y, W=d, p=p, fold=fold, n_trees=n_trees)
 
     def errors(found):
         residual = y - found["outcome"]
@@ -116,9 +112,7 @@ def compare(name, n_trees, with_peer):
     peer, (outcome, effect) = grf["seconds"][0], errors(ours) / errors(grf)
     print(f"  grf {peer:.1f} s: {peer / whole:.1f} times the whole, {peer / ours['seconds']:.1f} the forests")
     correlation = np.corrcoef(ours["effect"], grf["effect"])[0, 1]
-    print(
-        f"  error over grf's: outcome {outcome:.3f}, effect {effect:.3f}; effects correlate {correlation:.3f}"
-    )
+    print(f"  error over grf's: outcome {outcome:.3f}, effect {effect:.3f}; effects correlate {correlation:.3f}")
 
 
 def main():

@@ -48,9 +48,7 @@ def test_effects_and_importance_follow_the_truth(forest):
     assert (rows["estimate"] == forest.predict()).all()
 
 
-@pytest.mark.parametrize(
-    "options", [{}, {"variance": "jackknife"}, {"split": "propensity"}, {"orthogonalize": False}]
-)
+@pytest.mark.parametrize("options", [{}, {"variance": "jackknife"}, {"split": "propensity"}, {"orthogonalize": False}])
 def test_standard_errors_match_the_spread_over_trials(options):
     rng, found = np.random.default_rng(1), []
     points = rng.random((40, 2))
@@ -73,9 +71,7 @@ def test_clusters_widen_the_errors():
     expected = np.sqrt(means[::2].var() / 40 + means[1::2].var() / 40)
     assert clustered.average_effect().frame["std_error"][0] == pytest.approx(expected, rel=0.1)
     assert plain.average_effect().frame["std_error"][0] < expected / 2
-    assert (
-        clustered.predict_interval()["std_error"].mean() > 1.3 * plain.predict_interval()["std_error"].mean()
-    )
+    assert clustered.predict_interval()["std_error"].mean() > 1.3 * plain.predict_interval()["std_error"].mean()
 
 
 @pytest.mark.parametrize("known", [True, False])
@@ -130,9 +126,7 @@ def test_units_of_the_outcome_change_nothing(forest):
 
 def test_columns_are_matched_by_name(forest):
     assert (forest.predict(X.assign(extra=1).iloc[:, ::-1]) == forest.predict(X)).all()
-    assert forest.predict_interval(X[3:4]).to_numpy() == pytest.approx(
-        forest.predict_interval(X)[3:4].to_numpy()
-    )
+    assert forest.predict_interval(X[3:4]).to_numpy() == pytest.approx(forest.predict_interval(X)[3:4].to_numpy())
     with pytest.raises(InputError, match="income"):
         forest.predict(X.drop(columns="income"))
 

@@ -83,9 +83,7 @@ def test_the_outcome_has_no_offset_or_unit(offset, unit):
     n_clusters=st.integers(0, 3),
     fraction=st.sampled_from([0.01, 0.5, 0.99]),
 )
-def test_degenerate_data_give_finite_results(
-    seed, n_rows, n_columns, n_values, n_trees, n_clusters, fraction
-):
+def test_degenerate_data_give_finite_results(seed, n_rows, n_columns, n_values, n_trees, n_clusters, fraction):
     rng = np.random.default_rng(seed)
     X = rng.choice([1.0, np.nan, 2, 3][:n_values], (n_rows, n_columns))
     y, w, weights = rng.integers(0, n_values, (3, n_rows)).astype(float)

@@ -31,9 +31,7 @@ def grow(X, response, settings, seed, clusters=None, tree=0, pairing=INDEPENDENT
     plan.candidate_counts[:] = len(training.first_column) - 1
     scratch, sums = new_scratch(training, plan), np.zeros((len(X), 4))
     routes = new_routes(len(X), len(X) + 1)
-    sum_leaf_moments(
-        training, plan, tree, tree + 1, padded(encode(learn_bins(X), X)), scratch, routes, sums, sums[:0]
-    )
+    sum_leaf_moments(training, plan, tree, tree + 1, padded(encode(learn_bins(X), X)), scratch, routes, sums, sums[:0])
     return scratch.role, sums
 
 
@@ -116,9 +114,7 @@ def test_a_tree_too_large_to_sweep_equals_its_twin():
     settings = ForestSettings(min_node_size=3, alpha=0.21)
     role, found = grow(X, response, settings, 0)
     assert len(np.unique(found[:, 0])) > 257
-    assert is_honest_tree(
-        found, X, response, settings, role == SPLITTING, role == FILLING, np.ones(4000, bool)
-    )
+    assert is_honest_tree(found, X, response, settings, role == SPLITTING, role == FILLING, np.ones(4000, bool))
 
 
 def test_the_second_of_two_mirrored_trees_is_honest_with_the_halves_swapped():
@@ -168,6 +164,4 @@ def test_a_tree_on_many_columns_equals_its_twin(levels):
     X, w = rng.integers(0, levels, (400, 70)).astype(float), rng.integers(0, 2, 400) - 0.5
     response, settings = Response.slope(rng.normal(size=400), w), ForestSettings(min_node_size=3, alpha=0.051)
     role, found = grow(X, response, settings, 0)
-    assert is_honest_tree(
-        found, X, response, settings, role == SPLITTING, role == FILLING, np.ones(400, bool)
-    )
+    assert is_honest_tree(found, X, response, settings, role == SPLITTING, role == FILLING, np.ones(400, bool))

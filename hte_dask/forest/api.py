@@ -89,9 +89,7 @@ def causal_forest(
     run = partial(run_tasks, n_cores=n_cores, client=client)
     forest._fit(study, run)
     rows = forest._intervals(None, 0.95, run)
-    ate, att = (
-        forest._average(rows["estimate"].to_numpy()[study.train], target) for target in ("all", "treated")
-    )
+    ate, att = (forest._average(rows["estimate"].to_numpy()[study.train], target) for target in ("all", "treated"))
     return CausalForestResult(
         title=f"Causal forest: effect of {study.roles['D']} on {study.roles['Y']}",
         frame=pd.concat([ate.frame, att.frame], ignore_index=True),
@@ -105,9 +103,7 @@ def causal_forest(
 
 def _describe_splits(forest: CausalForest) -> str:
     names, shares = forest.feature_names_in_, forest.feature_importances_
-    top = [
-        f"{names[at]} ({shares[at]:.0%})" for at in np.argsort(-shares, kind="stable")[:5] if shares[at] > 0
-    ]
+    top = [f"{names[at]} ({shares[at]:.0%})" for at in np.argsort(-shares, kind="stable")[:5] if shares[at] > 0]
     if not top:
         return "No tree could split, so every row has about the same estimate."
     favoured = forest.favoured_features_

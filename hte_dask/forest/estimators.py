@@ -192,9 +192,7 @@ class _HonestForest(BaseEstimator):
         estimate, std_error = self._estimates(X, run, with_errors=True)
         low, high = estimate - multiple * std_error, estimate + multiple * std_error
         index = self._index if X is None else X.index if isinstance(X, pd.DataFrame | pd.Series) else None
-        return pd.DataFrame(
-            {"estimate": estimate, "std_error": std_error, "conf_low": low, "conf_high": high}, index
-        )
+        return pd.DataFrame({"estimate": estimate, "std_error": std_error, "conf_low": low, "conf_high": high}, index)
 
 
 class RegressionForest(RegressorMixin, _HonestForest):
@@ -381,21 +379,15 @@ class CausalForest(_HonestForest):
             raise unknown_name("target", target, averages.TERMS)
         observed = self._observed
         mean = averages.average_effect(observed, effects, target, self._bound)
-        frame = pd.DataFrame(
-            {"term": averages.TERMS[target], "estimate": mean.estimate, "std_error": mean.std_error}
-        )
-        thin = evidence_cautions(
-            observed.y, observed.d, self._binary, observed.clusters, mean.influence[:, 0]
-        )
+        frame = pd.DataFrame({"term": averages.TERMS[target], "estimate": mean.estimate, "std_error": mean.std_error})
+        thin = evidence_cautions(observed.y, observed.d, self._binary, observed.clusters, mean.influence[:, 0])
         clustered = "" if self._dof is None else f" in {self._dof + 1:,} clusters"
         note = (
             f"AIPW on {len(effects):,} rows{clustered}, with {'estimated' if self._bound else 'known'} "
             f"propensities; {self._forest.n_trees:,} trees, seed {self.seed_}."
         )
         title = "Average effect from a causal forest"
-        return Result(
-            title=title, frame=frame, dof=self._dof, cautions=(*self._cautions, *thin), notes=(note,)
-        )
+        return Result(title=title, frame=frame, dof=self._dof, cautions=(*self._cautions, *thin), notes=(note,))
 
 
 def _announce_compiling() -> None:

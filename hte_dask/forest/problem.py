@@ -37,9 +37,7 @@ class Response:
         y, centre, scale = _standardise(y)
         if weights is None:
             return cls(OUTCOME, y, np.ones(len(y)), centre, scale)
-        return cls(
-            WEIGHTED_OUTCOME, y, np.asarray(weights, np.float64) / (np.max(weights) or 1), centre, scale
-        )
+        return cls(WEIGHTED_OUTCOME, y, np.asarray(weights, np.float64) / (np.max(weights) or 1), centre, scale)
 
     @classmethod
     def slope(cls, y: Floats, w: Floats, target: int = EFFECT) -> "Response":

@@ -26,9 +26,7 @@ def _choose_split(
     if not node.can_split:
         return -1, 0
     n_ordered, n_candidates = draw_candidates(training, plan, scratch, key)
-    return find_split(
-        training, scratch, sample.codes, cells, n_ordered, n_candidates, node, plan.target == OUTCOME
-    )
+    return find_split(training, scratch, sample.codes, cells, n_ordered, n_candidates, node, plan.target == OUTCOME)
 
 
 @kernel
@@ -62,9 +60,7 @@ def grow_tree(training: Training, plan: Plan, tree: int, scratch: Scratch) -> in
         column, threshold = -1, 0
         if fill_stop - fill_start > 1:
             cells = splitting.order[side][start:stop]
-            column, threshold = _choose_split(
-                training, plan, scratch, splitting, cells, random_bits(key, n_nodes)
-            )
+            column, threshold = _choose_split(training, plan, scratch, splitting, cells, random_bits(key, n_nodes))
         if column < 0:
             _fill_leaf(filling.values, filling.order[side][fill_start:fill_stop], scratch.leaves[leaf])
             if n_pending == 0:
@@ -75,9 +71,7 @@ def grow_tree(training: Training, plan: Plan, tree: int, scratch: Scratch) -> in
             fill_start, fill_stop = node[4], node[5]
             continue
         middle = partition(splitting.order, side, start, stop, splitting.codes[:, column], threshold)
-        fill_middle = partition(
-            filling.order, side, fill_start, fill_stop, filling.codes[:, column], threshold
-        )
+        fill_middle = partition(filling.order, side, fill_start, fill_stop, filling.codes[:, column], threshold)
         side = 1 - side
         if fill_middle == fill_start:
             start = middle

@@ -120,9 +120,7 @@ def _copy_cells(training: Training, n_rows: int, sample: Sample, tally: Floats) 
     # The last 32 columns spill into the next cell's first, so they are copied before those.
     for column in range((n_columns - 1) // 32 * 32, -1, -32):
         for i in range(n_cells):
-            store(
-                sample.codes, i * n_columns + column, load(training.codes, listed[i] * n_columns + column, 32)
-            )
+            store(sample.codes, i * n_columns + column, load(training.codes, listed[i] * n_columns + column, 32))
     return n_cells
 
 
@@ -149,9 +147,7 @@ def _fill_samples(training: Training, plan: Plan, tree: int, scratch: Scratch) -
 
 
 @kernel
-def draw_samples(
-    training: Training, plan: Plan, tree: int, scratch: Scratch
-) -> tuple[Sample, int, Sample, int]:
+def draw_samples(training: Training, plan: Plan, tree: int, scratch: Scratch) -> tuple[Sample, int, Sample, int]:
     """The tree's splitting sample and its filling sample, each with its number of cells."""
     swapped = plan.pairing == MIRRORED and tree % 2 == 1 and plan.n_splitting > 0
     if scratch.held[0] != tree - swapped:

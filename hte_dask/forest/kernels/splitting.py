@@ -65,9 +65,7 @@ def _fill_histogram(codes: Ints, cells: Ints, columns: Any, terms: Floats, histo
 
 
 @kernel
-def _scan_histogram(
-    histogram: Floats, n_codes: int, names: Any, best: Any, node: Node, only_counts: bool
-) -> Any:
+def _scan_histogram(histogram: Floats, n_codes: int, names: Any, best: Any, node: Node, only_counts: bool) -> Any:
     """Try every threshold, and leave the histogram empty."""
     fourth = full(16, np.float32(0))
     names = names + astype(load(_ALL_THRESHOLDS, 0, 16), np.float32)

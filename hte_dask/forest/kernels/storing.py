@@ -22,9 +22,7 @@ class Trees(NamedTuple):
 
 
 @entry_point
-def grow_trees(
-    training: Training, plan: Plan, first_tree: int, scratch: Scratch, trees: Trees, drawn: Ints
-) -> None:
+def grow_trees(training: Training, plan: Plan, first_tree: int, scratch: Scratch, trees: Trees, drawn: Ints) -> None:
     """Fill `trees` with the forest's trees from `first_tree` on, and `drawn[tree, unit]` with their draws."""
     for tree in range(len(drawn)):
         n_splits = grow_tree(training, plan, first_tree + tree, scratch)
@@ -51,9 +49,7 @@ def visit_leaves(trees: Trees, queries: Ints, used: Ints, routes: Routes, leaf: 
 
 
 @entry_point
-def score_leaves(
-    leaves: Floats, leaf: Ints, used: Ints, means: Floats, gradient: Floats, scores: Floats
-) -> None:
+def score_leaves(leaves: Floats, leaf: Ints, used: Ints, means: Floats, gradient: Floats, scores: Floats) -> None:
     """How far each tree alone would move each query's prediction, to first order; 0 where it is not used."""
     for tree in range(len(leaf)):
         for row in range(len(means)):
