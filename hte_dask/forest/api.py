@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from hte_dask.data.study import load_study
+from hte_dask.data.study import either, load_study, required_treatment
+from hte_dask.engine.progress import say
 from hte_dask.engine.tasks import run_tasks
 from hte_dask.errors import listing
 from hte_dask.forest.estimators import CausalForest
@@ -24,6 +25,10 @@ class CausalForestResult(Result):
     rows: pd.DataFrame
     forest: CausalForest
 
+    @property
+    def seed(self) -> int:
+        return self.forest.seed_
+
     def plot(self, ax: "Axes | None" = None, by: str | None = None) -> "Axes":
         """The effect with its band along the covariate `by`, by default the most important."""
         return self.forest.plot(by, ax)
@@ -31,11 +36,13 @@ class CausalForestResult(Result):
 
 def causal_forest(
     Y: Any,
-    D: Any,
+    D: Any = None,
     X: Any = None,
     data: Any = None,
     *,
+    treatment: Any = None,
     prop_score: Any = None,
+    se_cluster_id: Any = None,
     clusters: Any = None,
     train_idx: Any = None,
     treated: Any = None,
@@ -52,6 +59,7 @@ def causal_forest(
     seed: int | None = None,
     n_cores: int | None = None,
     client: Any = None,
+    progress: bool = True,
 ) -> CausalForestResult:
     """Estimate each row's effect with an interval, and the average effects `ate` and `att`.
 
@@ -60,11 +68,12 @@ def causal_forest(
     Y, D, X, data
         The outcome or a formula, the treatment and the covariates, as columns of `data` or as values.
     prop_score, clusters, train_idx, treated, control
-        As for `CausalForest.fit`, or the names of columns.
+        As for `CausalForest.fit`, or the names of columns. `se_cluster_id` is another name for `clusters`, and
+        `treatment` for `D`.
     n_trees, sample_fraction, min_node_size, alpha, mtry, variance, split, orthogonalize, refine, seed
         As for `CausalForest`.
-    n_cores, client
-        The number of threads, or a Dask client. Neither changes the results.
+    n_cores, client, progress
+        The number of threads, or a Dask client; neither changes the results. Whether to say what was read.
 
     Returns
     -------
@@ -85,7 +94,11 @@ def causal_forest(
     )
     forest._require_intervals(forest._settings(), forest._uses_little_bags())
     arms = {"train_idx": train_idx, "treated": treated, "control": control}
-    study = load_study(Y, D, X, data, prop_score=prop_score, individual_id=clusters, **arms)
+    clusters = either("clusters", clusters, "se_cluster_id", se_cluster_id)
+    study = load_study(
+        Y, required_treatment(D, treatment), X, data, prop_score=prop_score, se_cluster_id=clusters, **arms
+    )
+    say(study.account(), progress)
     run = partial(run_tasks, n_cores=n_cores, client=client)
     forest._fit(study, run)
     rows = forest._intervals(None, 0.95, run)

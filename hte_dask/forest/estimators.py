@@ -24,7 +24,7 @@ from hte_dask.forest.kernels.records import BAGGED, EFFECT, INDEPENDENT, TREATME
 from hte_dask.forest.problem import Response
 from hte_dask.forest.profiles import covariate_grids, draw_profile
 from hte_dask.forest.refinement import Refinement, find_refinement
-from hte_dask.forest.settings import ForestSettings
+from hte_dask.forest.settings import COMPILING, ForestSettings
 from hte_dask.forest.stored import Run, grow_forest, warm_up
 from hte_dask.report.table import Result, critical_value
 from hte_dask.seeds import derive_seed, resolve_seed
@@ -391,7 +391,7 @@ class CausalForest(_HonestForest):
 
 
 def _announce_compiling() -> None:
-    say("Compiling the forest for this machine. This happens once.")
+    say(COMPILING)
 
 
 def _training_rows(study: Study) -> tuple[Floats, Ints | None]:

@@ -5,6 +5,8 @@ from numbers import Integral, Real
 
 from hte_dask.errors import InputError
 
+COMPILING = "Compiling the forest for this machine. This happens once."
+
 
 @dataclass(frozen=True)
 class ForestSettings:

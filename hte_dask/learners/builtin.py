@@ -7,7 +7,7 @@ import numpy as np
 
 from hte_dask.analysis.regression import with_intercept
 from hte_dask.arrays import Floats
-from hte_dask.forest.settings import ForestSettings
+from hte_dask.forest.settings import COMPILING, ForestSettings
 from hte_dask.learners.base import Learner
 from hte_dask.learners.glm import Family, fit_glm, glm_mean
 from hte_dask.learners.preprocessing import Preprocessor
@@ -106,4 +106,4 @@ def warm_up_forests(learners: Iterable[Learner], announce: Callable[[str], None]
     if any(isinstance(learner, ForestLearner) for learner in learners):
         from hte_dask.forest.fused import warm_up
 
-        warm_up(lambda: announce("Compiling the forest for this machine. This happens once."))
+        warm_up(lambda: announce(COMPILING))
