@@ -84,7 +84,8 @@ def test_text_columns_of_any_type(estimate):
     declared = pd.CategoricalDtype(["west", "unused", "south", "rare", "north"])
     outcomes = [estimate(data.astype({"x3": kind})) for kind in (object, "string", declared)]
     assert_same(*outcomes)
-    with pytest.warns(UserWarning, match="never saw: 'east'") if outcomes[0].predict else nullcontext():
+    encodes_new_rows = estimate not in (ESTIMATORS["tmle"], ESTIMATORS["cre"])
+    with pytest.warns(UserWarning, match="never saw: 'east'") if encodes_new_rows else nullcontext():
         assert_sensible(outcomes[0], data.head(5).assign(x3="east"))
 
 

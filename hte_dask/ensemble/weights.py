@@ -59,7 +59,8 @@ def convex_mix(
     def fit(train: Mask) -> Floats:
         weights = varies.astype(float)
         if varies.sum() > 1:
-            left = targets[train] - free[train] @ least_squares(free[train], targets[train], weight[train])
+            own, left = free[train], targets[train]
+            left -= own @ least_squares(own, left, weight[train])
             left *= np.sqrt(weight[train])[:, None] / (np.abs(left).max() or 1)
             coefficients = nnls(left[:, :-1], left[:, -1])[0]
             if coefficients.any():

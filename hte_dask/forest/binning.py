@@ -48,17 +48,25 @@ def learn_bins(X: Floats) -> list[CodedColumn]:
 def _edges(ordered: Floats, most_bins: int) -> Floats:
     starts = np.flatnonzero(ordered[1:] > ordered[:-1]) + 1
     if len(starts) >= most_bins:
-        # A value that many rows share counts as one bin's worth, which leaves the other bins for the rest.
-        counts = np.diff(starts, prepend=0, append=len(ordered))
-        fair_share = len(ordered) / most_bins
-        for _ in range(8 if counts.max() > fair_share else 0):
-            fair_share = np.minimum(counts, fair_share).sum() / most_bins
-        passed = np.cumsum(np.minimum(counts, fair_share))
-        cuts = np.searchsorted(passed, np.arange(1, most_bins) * (passed[-1] / most_bins) * (1 - 1e-9))
-        starts = starts[np.unique(np.minimum(cuts, len(starts) - 1))]
+        cuts = np.minimum(_even_cuts(starts, len(ordered), most_bins), len(starts) - 1)
+        starts = starts[np.append(cuts[0], cuts[1:][cuts[1:] > cuts[:-1]])]
     below, above = ordered[starts - 1], ordered[starts]
     middle = below / 2 + above / 2
     return np.where(middle < above, middle, below)
+
+
+def _even_cuts(starts: Ints, n_rows: int, most_bins: int) -> Ints:
+    """After which distinct values to cut, so that the bins hold about as many rows each."""
+    shares = np.arange(1, most_bins) * ((1 - 1e-9) / most_bins)
+    if len(starts) == n_rows - 1:
+        return (shares * n_rows).astype(np.intp)
+    # A value that many rows share counts as one bin's worth, which leaves the other bins for the rest.
+    counts = np.diff(starts, prepend=0, append=n_rows)
+    fair_share = n_rows / most_bins
+    for _ in range(8 if counts.max() > fair_share else 0):
+        fair_share = np.minimum(counts, fair_share).sum() / most_bins
+    passed = np.cumsum(np.minimum(counts, fair_share))
+    return np.searchsorted(passed, shares * passed[-1])
 
 
 def encode(columns: list[CodedColumn], X: Floats) -> Ints:
