@@ -297,7 +297,7 @@ def test_own_estimators():
         ({"propensity_bound": 0.5}, "`propensity_bound` should be less"),
         ({"outcome_predictions": ["g"]}, "needs two columns"),
         ({"D": None}, "is needed: the treatment"),
-        ({"treatment": "d"}, "Give only one"),
+        ({"treatment": "d"}, "two names for one argument"),
         ({"se_cluster_id": np.arange(200) % 4}, "4 cluster.*too few for 10 folds"),
     ],
 )

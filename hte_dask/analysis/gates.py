@@ -165,6 +165,8 @@ def _finished(fit: Fit, step: SortedGroups, se: str) -> Plan[GroupResult]:
         name, measure = "GATES", f"Effect of {sample.treatment} on {rows.outcome}"
     else:
         name, measure = "GAVS", f"Mean of {rows.outcome}"
+    if len(step.groupings) > 1:
+        name += " with and without a restriction"
 
     def finish(done: Pass) -> GroupResult:
         labels: dict[str, Any] = {"term": terms * 3, "strategy": np.repeat(STRATEGIES, len(terms))}
