@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from hte_dask.arrays import Floats
+from hte_dask.arrays import Floats, Ints
 from hte_dask.data import limits, values
 from hte_dask.data.columns import as_table, find_name
 from hte_dask.errors import InputError, listing
@@ -49,7 +49,7 @@ class Encoder:
             frame = frame.set_axis(list(self.levels), axis="columns")
         columns = [values.without_codes(frame[find_name(frame, name, "X")], self.missing_codes) for name in self.levels]
         parts = [
-            values.numbers(column, "covariate") if levels is None else column
+            values.numbers(column, "covariate") if levels is None else values.labels_of(column)
             for column, levels in zip(columns, self.levels.values(), strict=True)
         ]
         return self._assemble(parts, len(frame))
@@ -61,6 +61,7 @@ class Encoder:
         return levels[1:] if len(levels) == 2 and not self.every_level else levels
 
     def _assemble(self, parts: Sequence[Any], n_rows: int) -> Floats:
+        """Each part is a numeric column's values, or a categorical one's codes and labels."""
         width = len(self.features)
         limits.check_memory(
             f"Encoding {n_rows:,} rows of {width:,} columns",
@@ -76,7 +77,7 @@ class Encoder:
             if levels is None:
                 block[:, 0] = part
                 continue
-            codes, labels = values.labels_of(part)
+            codes, labels = part
             known = {values.label_key(level): at for at, level in enumerate(levels)}
             if new := [label for label in labels if values.label_key(label) not in known]:
                 warnings.warn(f"Column {name!r} has levels that the fit never saw: {listing(new)}.", stacklevel=2)
@@ -90,19 +91,21 @@ class Encoder:
 def encode_covariates(columns: Sequence[pd.Series], every_level: bool = False) -> tuple[Floats, Encoder]:
     """The rows-by-features matrix of `columns`, and the encoder that repeats it on new rows."""
     levels: dict[str, tuple[str, ...] | None] = {}
-    parts = []
+    parts: list[Any] = []
     for column in columns:
         numbers = values.numbers_or_none(column)
-        if numbers is not None:
+        if numbers is None:
+            parts.append(values.labels_of(column))
+            levels[column.name] = _checked_levels(column, *parts[-1])
+        else:
             values.refuse_infinities(numbers, column.name)
-        levels[column.name] = _checked_levels(column) if numbers is None else None
-        parts.append(column if numbers is None else numbers)
+            parts.append(numbers)
+            levels[column.name] = None
     encoder = Encoder(levels, every_level, tuple(columns[0].attrs.get(values.OWN_MISSING_CODES, ())))
     return encoder._assemble(parts, len(columns[0])), encoder
 
 
-def _checked_levels(column: pd.Series) -> tuple[str, ...]:
-    codes, labels = values.labels_of(column)
+def _checked_levels(column: pd.Series, codes: Ints, labels: list[str]) -> tuple[str, ...]:
     n_present = (codes >= 0).sum()
     if len(labels) > max(20, n_present / 2):
         raise InputError(

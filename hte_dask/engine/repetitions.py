@@ -24,7 +24,7 @@ from hte_dask.errors import ClusterError
 from hte_dask.store.store import Store
 
 # Seconds of fitting in a block. A distributed scheduler spends milliseconds on a task, and threads far less.
-_BLOCK_SECONDS = {True: 10.0, False: 0.2}
+_BLOCK_SECONDS = {True: 10.0, False: 1.0}
 _MOST_IN_BLOCK = 100
 _MOST_BLOCK_BYTES = 200e6
 _LOADING = threading.Lock()
