@@ -1,4 +1,4 @@
-"""CPU time on one core of a whole default repetition, beside grf growing only its nine forests.
+"""CPU time on one core of a whole repetition of lm + grf, beside grf growing only its nine forests.
 
 The errors come from the same nine forests on the same folds. The outcome's is the held-out squared error.
 The effect's is against the truth where that is known, and otherwise the held-out R-loss.
