@@ -115,6 +115,8 @@ def test_ways_of_naming_the_data_agree():
     data = trial()[["y", "d", *X]].assign(id=range(300))
     named = fit_of(data, **LINEAR)
     assert same_bits(named, fit_of(data, Y="y ~ . - id", D=None, treatment="d", X=None, **LINEAR))
+    assert same_bits(named, fit_of(data, X=set(X), **LINEAR))
+    assert same_bits(named, fit_of(data.set_axis(["y", "d", 0, 1, 2, "id"], axis=1), X=[0, 1, 2], **LINEAR))
     assert same_bits(named, fit_of(None, Y=data["y"], D=data["d"].to_numpy(), X=data[X].to_numpy(), **LINEAR))
 
 
@@ -309,6 +311,12 @@ def test_a_constant_prediction_has_no_slope_and_says_why():
     result = hd.blp(fit_of(trial(), **LINEAR | {"metalearner": "s"}))
     assert np.isnan(estimates(result)["beta2"]) and np.isfinite(estimates(result)["beta1"])
     assert "prediction is constant" in repr(result)
+
+
+@pytest.mark.parametrize(("column", "role"), [("y", "outcome"), ("d", "treatment")])
+def test_the_outcome_or_treatment_is_no_control(column, role):
+    with pytest.raises(hd.InputError, match=f"control '{column}' repeats the {role}"):
+        hd.gates(fit_of(trial(), **LINEAR), controls=["x1", column])
 
 
 def test_an_empty_group_suggests_other_cuts():

@@ -9,7 +9,7 @@ import pandas as pd
 from hte_dask.analysis.regression import degrees_of_freedom, thin_arm_cautions
 from hte_dask.arrays import Floats, Ints, Mask
 from hte_dask.data import columns, values
-from hte_dask.data.covariates import encode_covariates
+from hte_dask.data.covariates import encode_covariates, refuse_copies
 from hte_dask.data.rows import row_mask
 from hte_dask.data.study import Study
 from hte_dask.ensemble.assignment import known_propensity, require_constant_assignment, require_matching_share
@@ -109,7 +109,14 @@ def select_trial_rows(
         require_constant_assignment(study.X[mask], d[mask], rows.clusters, column.name)
     note = f"{rows.note}, of which {int(d[mask].sum()):,} treated"
     rows = replace(rows, note=note, cautions=thin_arm_cautions(d[mask], rows.clusters))
-    return TrialRows(rows, column.name, d[mask], p, _controls(study, controls, mask, rows.y), baseline_as_control)
+    return TrialRows(
+        rows,
+        column.name,
+        d[mask],
+        p,
+        _controls(study, controls, mask, {"outcome": rows.y, "treatment": d[mask]}),
+        baseline_as_control,
+    )
 
 
 def _require_unambiguous_rows(study: Study, treatment: pd.Series, subset: Any) -> None:
@@ -164,13 +171,12 @@ def _rows(study: Study, mask: Mask, name: str, outcome: pd.Series | None) -> Row
     return Rows(np.flatnonzero(mask), y, clusters, "" if outcome is None else outcome.name, note)
 
 
-def _controls(study: Study, controls: Any, mask: Mask, y: Floats) -> Floats:
+def _controls(study: Study, controls: Any, mask: Mask, targets: dict[str, Floats]) -> Floats:
     given = [] if controls is None else columns.get_columns(study.frame, controls, "controls")
     if not given:
         return np.empty((mask.sum(), 0))
     matrix, encoder = encode_covariates([column[mask] for column in given])
     for feature, column in zip(encoder.features, matrix.T, strict=True):
         columns.require_present(np.isnan(column), feature.covariate, "control", _USE_SUBSET)
-        if np.array_equal(column, y):
-            raise InputError(f"The control {feature.covariate!r} is the outcome itself. Remove it from `controls`.")
+    refuse_copies(matrix, encoder, np.ones(len(matrix), bool), targets, "control")
     return (matrix - matrix.mean(axis=0)) * (np.ptp(matrix, axis=0) > 0)

@@ -53,6 +53,11 @@ def get_columns(frame: pd.DataFrame, given: Any, argument: str) -> list[pd.Serie
         require_same_rows(frame, given, argument)
         table = as_table(given).set_axis(frame.index)
         return [_named_apart(frame, column) for _, column in table.items()]
+    if isinstance(given, set | frozenset):
+        # A set's order changes between processes, and the order of covariates changes the forests.
+        given = sorted(given, key=str)
+    if len(given) != len(frame) and all(str(name) in frame.columns for name in given):
+        given = [str(name) for name in given]
     could_be_names = isinstance(given, list | tuple | pd.Index) or len(given) != len(frame)
     if could_be_names and all(isinstance(name, str) for name in given):
         names = dict.fromkeys(find_name(frame, name, argument) for name in given)

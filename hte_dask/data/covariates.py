@@ -1,14 +1,14 @@
 """Covariates as a matrix of floats, encoded the same way for new rows."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from hte_dask.arrays import Floats, Ints
+from hte_dask.arrays import Floats, Ints, Mask
 from hte_dask.data import limits, values
 from hte_dask.data.columns import as_table, find_name
 from hte_dask.errors import InputError, listing
@@ -103,6 +103,19 @@ def encode_covariates(columns: Sequence[pd.Series], every_level: bool = False) -
             levels[column.name] = None
     encoder = Encoder(levels, every_level, tuple(columns[0].attrs.get(values.OWN_MISSING_CODES, ())))
     return encoder._assemble(parts, len(columns[0])), encoder
+
+
+def refuse_copies(X: Floats, encoder: Encoder, train: Mask, targets: Mapping[str, Floats | None], role: str) -> None:
+    """Refuse a column of `X` that equals one of the `targets`, or its complement, on the `train` rows."""
+    rows = np.flatnonzero(train)
+    for word, target in targets.items():
+        if target is None:
+            continue
+        for copy in (target, 1 - target):
+            for at in np.flatnonzero((X[rows[:50]] == copy[rows[:50], None]).all(axis=0)):
+                if np.array_equal(X[rows, at], copy[rows]):
+                    name = encoder.features[at].covariate
+                    raise InputError(f"The {role} {name!r} repeats the {word}. Remove it from the {role}s.")
 
 
 def _checked_levels(column: pd.Series, codes: Ints, labels: list[str]) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from hte_dask.arrays import Floats, Ints, Mask
 from hte_dask.data import columns, values
-from hte_dask.data.covariates import Encoder, encode_covariates
+from hte_dask.data.covariates import Encoder, encode_covariates, refuse_copies
 from hte_dask.data.files import as_frame
 from hte_dask.data.formula import parse_formula
 from hte_dask.data.rows import is_present, row_mask
@@ -221,7 +221,7 @@ def _build(frame: pd.DataFrame, roles: dict[str, Any]) -> Study:
         raise InputError(f"The outcome {roles['Y']!r} is {y[train][0]:g} in every row that would be used.")
     covariates = [frame[name] for name in roles["X"]]
     X, encoder = encode_covariates(covariates) if covariates else (np.empty((n, 0)), Encoder({}))
-    _refuse_copies(X, encoder, train, {"outcome": y, "treatment": d})
+    refuse_copies(X, encoder, train, {"outcome": y, "treatment": d}, "covariate")
     ids = [roles[role] for role in ("individual_id", "se_cluster_id") if roles[role] is not None]
     codes = [columns.group_codes(frame[name], "cluster identifier", train) for name in ids]
     strata = np.zeros(n, int)
@@ -255,15 +255,3 @@ def _is_binary_task(y: Floats, roles: dict[str, Any]) -> bool:
             f"task_type={task_type!r} needs a 0/1 outcome, but {roles['Y']!r} has {listing(np.unique(y))}."
         )
     return _BINARY_TASK[task_type]
-
-
-def _refuse_copies(X: Floats, encoder: Encoder, train: Mask, targets: dict[str, Floats | None]) -> None:
-    rows = np.flatnonzero(train)
-    for word, target in targets.items():
-        if target is None:
-            continue
-        for copy in (target, 1 - target):
-            for at in np.flatnonzero((X[rows[:50]] == copy[rows[:50], None]).all(axis=0)):
-                if np.array_equal(X[rows, at], copy[rows]):
-                    name = encoder.features[at].covariate
-                    raise InputError(f"The covariate {name!r} repeats the {word}. Remove it from the covariates.")
