@@ -235,7 +235,7 @@ def test_poor_overlap_is_reported(frame):
 
 def test_bart_says_how_to_install_it(frame, monkeypatch):
     monkeypatch.setitem(sys.modules, "stochtree", None)
-    with pytest.raises(hd.InputError, match=r"pip install 'hte-dask\[bart\]'"):
+    with pytest.raises(hd.InputError, match="pip install stochtree"):
         fit(frame, ite_method="bart")
 
 

@@ -173,6 +173,15 @@ def test_own_missing_codes_also_hold_for_new_rows(tmp_path):
     pd.testing.assert_series_equal(coded, blank)
 
 
+@pytest.mark.parametrize("name", ["cate", "cre", "forest"])
+def test_own_missing_codes_hold_in_every_prediction(name, tmp_path):
+    data = trial(600, heterogeneity=3)
+    data.loc[::10, "x1"] = 99
+    data.to_csv(tmp_path / "trial.csv", index=False)
+    predict = ESTIMATORS[name](hd.read_data(tmp_path / "trial.csv", missing_values=[99])).predict
+    np.testing.assert_array_equal(predict(data), predict(data.replace(99, np.nan)))
+
+
 def test_a_shuffled_filtered_frame(estimate):
     data = trial(400).sample(300, random_state=0).rename(index="p{}".format)
     before = data.copy(deep=True)

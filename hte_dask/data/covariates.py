@@ -40,14 +40,19 @@ class Encoder:
     def features(self) -> list[Feature]:
         return [Feature(name, level) for name in self.levels for level in self._indicated(name)]
 
-    def transform(self, data: Any) -> Floats:
-        """Encode new rows. A frame's columns are matched by name, a matrix's by position."""
+    def new_rows(self, data: Any) -> pd.DataFrame:
+        """New rows as a frame, with the fit's codes for missing applied. A matrix's columns match by position."""
         frame = as_table(data)
         if isinstance(data, np.ndarray | list | tuple):
             if frame.shape[1] != len(self.levels):
                 raise InputError(f"The matrix has {frame.shape[1]} columns, but the fit has {len(self.levels)}.")
             frame = frame.set_axis(list(self.levels), axis="columns")
-        columns = [values.without_codes(frame[find_name(frame, name, "X")], self.missing_codes) for name in self.levels]
+        return values.without_codes(frame, self.missing_codes)
+
+    def transform(self, data: Any) -> Floats:
+        """Encode new rows, whose columns are matched by name."""
+        frame = self.new_rows(data)
+        columns = [frame[find_name(frame, name, "X")] for name in self.levels]
         parts = [
             values.numbers(column, "covariate") if levels is None else values.labels_of(column)
             for column, levels in zip(columns, self.levels.values(), strict=True)

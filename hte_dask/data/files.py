@@ -16,7 +16,7 @@ import pyarrow.parquet
 
 from hte_dask.data import limits
 from hte_dask.data.sheets import Layout, read_delimited, read_workbook
-from hte_dask.data.values import LABEL_CODES, OWN_MISSING_CODES, READ_HINT, YES_NO, as_list, label_text, without_codes
+from hte_dask.data.values import LABEL_CODES, READ_HINT, YES_NO, as_list, label_text, without_codes
 from hte_dask.errors import InputError, listing, unknown_name
 
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zip")
@@ -78,11 +78,7 @@ def read_data(
         raise InputError(f"Cannot read {path.name}: {error}.{way_on}") from error
     except Exception as error:  # Each reader library has its own errors for a damaged file.
         raise InputError(f"Cannot read {path.name}: {error}") from error
-    frame = as_frame(frame)
-    if codes := [label_text(code) for code in as_list(missing_values)]:
-        for name, column in frame.items():
-            frame[name] = without_codes(column, codes)
-        frame.attrs[OWN_MISSING_CODES] = codes
+    frame = without_codes(as_frame(frame), [label_text(code) for code in as_list(missing_values)])
     for name in as_list(categorical):
         if name not in frame:
             raise unknown_name("column in `categorical`", name, frame.columns)

@@ -109,13 +109,16 @@ def label_codes(column: pd.Series) -> dict[str, float]:
     return column.attrs.get(LABEL_CODES, {}).get(column.name, {})
 
 
-def without_codes(column: pd.Series, codes: Sequence[str]) -> pd.Series:
-    """The column with the values that are spelt as in `codes` made missing."""
+def without_codes(frame: pd.DataFrame, codes: Sequence[str]) -> pd.DataFrame:
+    """The frame with the values that are spelt as in `codes` made missing, and the codes noted in its attrs."""
     if not codes:
-        return column
-    if column.dtype.kind in "iuf":
-        return column.mask(column.isin([_parse_number(code) for code in codes]))
-    return column.mask(column.isin([value for value in column.unique() if label_text(value) in codes]))
+        return frame
+    frame, as_numbers = frame.copy(deep=False), [_parse_number(code) for code in codes]
+    for name, column in frame.items():
+        coded = as_numbers if column.dtype.kind in "iuf" else [v for v in column.unique() if label_text(v) in codes]
+        frame[name] = column.mask(column.isin(coded))
+    frame.attrs[OWN_MISSING_CODES] = list(codes)
+    return frame
 
 
 def refuse_infinities(values: Floats, name: object) -> None:

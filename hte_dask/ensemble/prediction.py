@@ -7,7 +7,7 @@ import pandas as pd
 
 from hte_dask.analysis.pooling import Estimates
 from hte_dask.arrays import Floats
-from hte_dask.data.columns import as_table, propensities
+from hte_dask.data.columns import propensities
 from hte_dask.engine.tasks import run_tasks
 from hte_dask.ensemble.fit import Fit
 from hte_dask.ensemble.records import Repetition
@@ -28,8 +28,8 @@ def predict(
     """
     fit = as_fit(fit)
     ensemble = Ensemble.of(fit.study, stored_options(fit, {**fit.objects, **objects}))
-    frame = as_table(new_data)
-    X_new = fit.study.encoder.transform(new_data if isinstance(new_data, np.ndarray) else frame)
+    frame = fit.study.encoder.new_rows(new_data)
+    X_new = fit.study.encoder.transform(frame)
     # Only the X-learner uses the new rows' propensities, to blend two estimates of the same thing.
     p_new = np.full(len(frame), ensemble.trial.p[ensemble.train].mean())
     if (name := fit.study.roles["prop_score"]) in frame.columns:

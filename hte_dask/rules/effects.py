@@ -16,7 +16,7 @@ from hte_dask.learners.registry import make_learners
 from hte_dask.learners.sample import Sample
 from hte_dask.rules.learners import BartLearner, PoissonLearner
 from hte_dask.rules.options import CreOptions
-from hte_dask.targeted.cross_fitting import PROPENSITY_BOUND, cross_fit_effects, cross_fit_propensity
+from hte_dask.targeted.cross_fitting import cross_fit_effects, cross_fit_propensity, default_bound
 from hte_dask.targeted.inputs import analysed_rows, draw_folds
 
 GIVEN_EFFECTS = "Estimates use the effects given as `ite`."
@@ -118,7 +118,7 @@ class Observations:
         if p is None:
             treatment = Sample(sample.X, d, binary=True, units=sample.units)
             p = cross_fit_propensity(treatment, folds, models.propensity, seed, **workers)
-            bounded = (p <= PROPENSITY_BOUND) | (p >= 1 - PROPENSITY_BOUND)
+            bounded = (p <= default_bound(d)) | (p >= 1 - default_bound(d))
         trial = Trial(sample, d, p)
         outcomes = cross_fit_effects(trial, folds, models.outcome, seed, **workers)
         effects = scores = aipw_scores(sample.y, d, p, outcomes.untreated, outcomes.treated)

@@ -15,7 +15,7 @@ from hte_dask.rules.options import CreOptions
 from hte_dask.rules.result import RuleEnsemble, add_up
 from hte_dask.rules.rule import Rule
 from hte_dask.seeds import derive_seed
-from hte_dask.targeted.cross_fitting import PROPENSITY_BOUND
+from hte_dask.targeted.cross_fitting import default_bound
 
 _RESAMPLES_PER_TASK = 25
 _FEW_UNITS = 10
@@ -67,7 +67,7 @@ def estimate(
         counts={**counts, "estimated": len(rules)},
         rows=rows,
         scores=pd.Series(scores.values, rows.index[sample == "inference"], name="score"),
-        covariates=study.roles["X"],
+        encoder=study.encoder,
         options=options,
         seed=seed,
     )
@@ -101,7 +101,7 @@ def _design(split: Split, options: CreOptions, seed: int) -> str:
 
 
 def _cautions(split: Split, effects: RowEffects, masks: Mask, lost: list[Rule]) -> tuple[str, ...]:
-    held_out, cautions = ~split.discovery, []
+    held_out, cautions, bound = ~split.discovery, [], default_bound(split.d)
     unit = "rows" if split.clusters is None else "clusters"
     if effects.source == GIVEN_EFFECTS:
         cautions.append(
@@ -115,7 +115,7 @@ def _cautions(split: Split, effects: RowEffects, masks: Mask, lost: list[Rule]) 
     if (share := effects.bounded[held_out].mean()) > 0.01:
         cautions.append(
             f"The arms overlap poorly: {share:.0%} of the estimated propensities were moved to "
-            f"{PROPENSITY_BOUND} or {1 - PROPENSITY_BOUND}, which can bias the estimates. In a trial, give "
+            f"{bound:.3g} or {1 - bound:.4g}, which can bias the estimates. In a trial, give "
             "`prop_score`."
         )
     if lost:

@@ -41,9 +41,7 @@ class BartLearner(Learner):
 
     def __post_init__(self) -> None:
         if find_spec("stochtree") is None:
-            raise InputError(
-                "ite_method='bart' needs the stochtree package. Install it with: pip install 'hte-dask[bart]'"
-            )
+            raise InputError("ite_method='bart' needs the stochtree package. Install it with: pip install stochtree")
 
     def parameter_names(self) -> list[str]:
         return []

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hte_dask.arrays import Floats
-from hte_dask.data.columns import as_table
-from hte_dask.errors import InputError
+from hte_dask.data.covariates import Encoder
 from hte_dask.report.table import Result
 from hte_dask.rules.options import CreOptions
 from hte_dask.rules.rule import Rule
@@ -41,7 +40,7 @@ class RuleEnsemble(Result):
     counts: dict[str, int]
     rows: pd.DataFrame
     scores: pd.Series
-    covariates: list[str]
+    encoder: Encoder
     options: CreOptions
     seed: int
 
@@ -50,11 +49,7 @@ class RuleEnsemble(Result):
 
         A frame or file needs only the columns in the rules; a matrix needs all the covariates, in order.
         """
-        frame = as_table(new_rows)
-        if isinstance(new_rows, np.ndarray | list | tuple):
-            if frame.shape[1] != len(self.covariates):
-                raise InputError(f"The matrix has {frame.shape[1]} columns, but the fit has {len(self.covariates)}.")
-            frame = frame.set_axis(self.covariates, axis="columns")
+        frame = self.encoder.new_rows(new_rows)
         return add_up(frame, self.rules, self.frame["estimate"].to_numpy()[1:], self.baseline)
 
     def summary(self) -> Self:

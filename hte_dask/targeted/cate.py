@@ -62,8 +62,8 @@ class CateResult(RowResult):
         No fitted model is kept, so each call trains once: pass all the rows together. For analysed rows use
         `effects`, which did not see them.
         """
-        frame = columns.as_table(new_rows)
-        X = self.study.encoder.transform(new_rows if isinstance(new_rows, np.ndarray | list | tuple) else frame)
+        frame = self.study.encoder.new_rows(new_rows)
+        X = self.study.encoder.transform(frame)
         known = self.study.roles["prop_score"]
         if isinstance(known, str):
             known = known if known in frame.columns else None
