@@ -196,6 +196,8 @@ def test_ite_picks_repetitions():
         ({}, {"learner_params": {"grf": {"num_trees": 5}}}, "Did you mean 'n_trees'"),
         ({}, {"learner_params": {"gbm": {}}}, "Unknown learner in `learner_params`"),
         ({}, {"tune": True, "tune_params": {"trails": 3}}, "Did you mean 'trials'"),
+        ({}, {"tune_params": {"trials": 3}}, "no effect without `tune=True`"),
+        ({}, {"tune": True, "tune_params": {"search_space": {"gbm": {}}}}, "Unknown learner in `search_space`"),
         ({}, {"task_type": "classif"}, "needs a 0/1 outcome"),
         ({}, {"train_idx": [5, 300]}, "positions from 0 to 299"),
         ({}, {"Y": "y ~ log(x1)", "X": None}, "only lists columns"),

@@ -60,6 +60,10 @@ class Study:
     clusters: Ints | None
     strata: Ints
 
+    @property
+    def train_clusters(self) -> Ints | None:
+        return None if self.clusters is None else self.clusters[self.train]
+
     def require_rows_for(self, n_folds: int) -> None:
         """Refuse unless every one of `n_folds` folds can hold rows, and whole clusters, of each arm."""
         groups = {"training": self.train}

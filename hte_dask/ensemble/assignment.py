@@ -24,7 +24,7 @@ def check_assignment(study: Study) -> None:
     """Refuse a trial whose treatment plainly does not follow its stated or assumed probabilities."""
     assert study.d is not None
     rows = study.train
-    d, clusters = study.d[rows], None if study.clusters is None else study.clusters[rows]
+    d, clusters = study.d[rows], study.train_clusters
     if study.p is None:
         require_constant_assignment(study.X[rows], d, clusters, study.roles["D"])
     else:

@@ -144,13 +144,13 @@ def ite(fit: Fit, repetitions: int | Sequence[int] | slice | None = None) -> pd.
     return pd.DataFrame(table[: len(kept)].T, index=fit.study.frame.index, columns=names, copy=False)
 
 
-def damage_report(unusable: Sequence[Unusable]) -> str:
+def damage_report(unusable: Sequence[Unusable], remedy: str = "Running the analysis again repairs them.") -> str:
     """A sentence that names the damaged repetitions; empty if there are none."""
     damaged = [f"repetition {found.key.number} ({found.damage})" for found in unusable if found.damage]
     if not damaged:
         return ""
     more = f" and {len(damaged) - 5:,} more" * (len(damaged) > 5)
-    return f"Damaged and left out: {', '.join(damaged[:5])}{more}. Running the analysis again repairs them."
+    return f"Damaged and left out: {', '.join(damaged[:5])}{more}. {remedy}"
 
 
 def _report_unusable(unusable: Sequence[Unusable], n_asked: int) -> None:

@@ -37,8 +37,6 @@ class EnsembleOptions(Options):
         if isinstance(given.get("metalearner"), str):
             given["metalearner"] = given["metalearner"].lower()
         super().__init__(**given)
-        if self.tune_params and not self.tune:
-            raise InputError("`tune_params` has no effect without `tune=True`.")
 
     @property
     def learner_labels(self) -> list[str]:
@@ -58,7 +56,7 @@ class EnsembleOptions(Options):
             self.learner_params,
             binary=binary,
             scale=self.scale_covariates,
-            tuning=Tuning(**(self.tune_params or {})) if self.tune else None,
+            tuning=Tuning.requested(self.tune, self.tune_params),
         )
         if self.metalearner is not None and not r_learner.predicts_numbers:
             raise InputError(f"`r_learner` fits effects, so it cannot be a classifier such as {r_learner.name}.")

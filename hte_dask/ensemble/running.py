@@ -2,18 +2,15 @@
 
 import os
 import tempfile
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from hte_dask.data import limits
 from hte_dask.data.study import Study
-from hte_dask.engine.progress import duration_in_words, progress_bar, say
+from hte_dask.engine.progress import progress_bar, say
 from hte_dask.engine.repetitions import Job, run_repetitions
 from hte_dask.engine.workers import count_cores, open_workers
 from hte_dask.ensemble.fit import Fit, damage_report
@@ -22,7 +19,6 @@ from hte_dask.ensemble.records import Key, Unusable
 from hte_dask.ensemble.repetition import Ensemble
 from hte_dask.errors import InputError
 from hte_dask.learners.builtin import warm_up_forests
-from hte_dask.report.table import Table
 from hte_dask.seeds import resolve_seed
 from hte_dask.store.schema import Analysis
 from hte_dask.store.slots import Slot, slots_of
@@ -51,7 +47,7 @@ class Run:
         resolve_seed(self.seed)
         n_cores = count_cores(self.n_cores)
         if self.client is None:
-            limits.check_memory("This analysis", self._memory(n_cores), "Lower `n_cores`, or use fewer covariates.")
+            limits.check_memory("This analysis", self.memory(n_cores), "Lower `n_cores`, or use fewer covariates.")
         if self.partition is not None and (self.store is None or not 0 <= self.partition[0] < self.partition[1]):
             raise InputError("A partition I/N needs a store, and I must count from 0 to N - 1.")
 
@@ -99,48 +95,17 @@ class Run:
             say(f"All {len(self._share(store, keys)):,} repetitions are already stored.", self.progress)
         return replace(self.empty_fit, slots=_slots(store, keys))
 
-    def projection(self, n_threads: int, threads_per_worker: int) -> Table:
-        """What the run would cost on `n_threads` cores, from a short trial on one core of this machine."""
-        fit = self.empty_fit
-        self._warm_up()
-        trial = replace(self, M=1, store=None, client=None, n_cores=1, progress=False, partition=None)
-        started = time.perf_counter()
-        store = trial.run().stores[0]
-        seconds = time.perf_counter() - started
-        if seconds < 5:
-            # The first repetition also paid for imports and for creating the store.
-            count = max(1, min(int(2 / seconds), 20))
-            started = time.perf_counter()
-            trial.fill(store, lambda: [Key(0, m) for m in range(count)])
-            seconds = (time.perf_counter() - started) / count
-        n_files = self.M * len(fit.analysis.variables) + len(list(store.path.rglob("zarr.json"))) + 1
-        rows = {
-            "time": f"{duration_in_words(seconds * self.M / n_threads)} on {n_threads:,} core(s)",
-            "time per repetition": f"{seconds:.3g} s on one core",
-            "memory per worker": f"{limits.size_in_words(self._memory(threads_per_worker))}",
-            "disk": limits.size_in_words(store.header["data"]["bytes"] + self.M * bytes_per_repetition(fit.analysis)),
-            "files": f"{n_files:,}",
-        }
-        return Table(
-            title=f"Projection for {self.M:,} repetitions",
-            frame=pd.DataFrame({"resource": list(rows), "projected": list(rows.values())}),
-            notes=("Nothing was stored. Memory is an estimate; learners from other libraries may need more.",),
-        )
-
     def _share(self, store: Store, keys: list[Key]) -> list[Slot]:
         index, count = self.partition or (0, 1)
         return _slots(store, keys[index::count])
 
     def _compute(self, store: Store, slots: Sequence[Slot], check_lock: Callable[[], None]) -> None:
         unusable = {slot.copies[0][1]: found for slot in slots if isinstance(found := slot.read(), Unusable)}
-        if damage := damage_report(list(unusable.values())):
-            say(
-                damage.replace("Running the analysis again repairs them.", "Computing them again."),
-                self.progress,
-            )
+        if damage := damage_report(list(unusable.values()), "Computing them again."):
+            say(damage, self.progress)
         if n_stored := len(slots) - len(unusable):
             say(f"{n_stored:,} of {len(slots):,} repetitions are already stored.", self.progress)
-        self._warm_up()
+        self.warm_up()
         todo = [(column, found.key) for column, found in unusable.items()]
         with (
             open_workers(self.n_cores, self.client) as workers,
@@ -153,13 +118,13 @@ class Run:
 
             run_repetitions(Job(store, self.options, self.ensemble), todo, workers, on_done)
 
-    def _warm_up(self) -> None:
+    def warm_up(self) -> None:
         learners = [meta.learner for meta in self.ensemble.metalearners]
         if self.options.metalearner:
             learners += [meta.effect_learner for meta in self.ensemble.metalearners]
         warm_up_forests(learners, lambda message: say(message, self.progress))
 
-    def _memory(self, n_threads: int) -> float:
+    def memory(self, n_threads: int) -> float:
         """The data twice, and for each running fit its training rows and their imputed copies."""
         n_rows, n_features = self.study.X.shape
         per_task = 8 * n_rows * (4 * n_features + 40)

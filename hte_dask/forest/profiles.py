@@ -42,12 +42,10 @@ def draw_profile(profile: pd.DataFrame, ax: "Axes | None", quantity: str) -> "Ax
 
     name, at = str(profile.index.name), profile.index.to_numpy()
     title = f"{quantity} by {name}, other covariates held typical"
-    ax = plots.prepare_axes(ax, title, name, f"{quantity} with 95% interval")
+    ylabel = f"{quantity} with 95% interval"
     if at.dtype.kind == "f" and len(at) > _MOST_DOTS:
-        low, high = profile["conf_low"], profile["conf_high"]
-        ax.fill_between(at, low, high, color=plots.COLOURS[0], alpha=0.2, linewidth=0)
-        ax.plot(at, profile["estimate"], color=plots.COLOURS[0])
-        return ax
+        return plots.plot_band(at, profile, ax, title, name, ylabel, "-")
+    ax = plots.prepare_axes(ax, title, name, ylabel)
     labels = [plots.wrap_label(values.label_text(value), 14) for value in at]
     plots.draw_intervals(ax, np.arange(len(at)), profile)
     ax.set_xticks(np.arange(len(at)), labels, rotation=90 * (len(at) > 6))

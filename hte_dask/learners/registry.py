@@ -1,6 +1,6 @@
 """From the names and estimators that users give to learners, with defaults for a few thousand noisy rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -32,9 +32,8 @@ def make_learners(
     """
     learner_params = learner_params or {}
     names = [learner_name(algorithm) for algorithm in algorithms]
-    for name in [*learner_params, *(tuning.search_space if tuning else ())]:
-        if name not in names:
-            raise unknown_name("learner in `learner_params` or `search_space`:", name, names)
+    check_learner_names(learner_params, names, "learner_params")
+    check_learner_names(tuning.search_space if tuning else (), names, "search_space")
     learners = []
     for algorithm, name in zip(algorithms, names, strict=True):
         learner, params = _untuned(algorithm), dict(learner_params.get(name, {}))
@@ -43,6 +42,12 @@ def make_learners(
             raise InputError(f"{name} is a classifier, but what it would predict is not 0/1. Use a regressor.")
         learners.append(replace(learner, params=params, scale=scale, tuning=tuning))
     return learners
+
+
+def check_learner_names(given: Iterable[str], names: Sequence[str], argument: str) -> None:
+    for name in given:
+        if name not in names:
+            raise unknown_name(f"learner in `{argument}`:", name, names)
 
 
 def _untuned(algorithm: Any) -> Learner:

@@ -67,6 +67,13 @@ class Tuning(Options):
             for name, values in space.items():
                 _distribution(name, values)
 
+    @classmethod
+    def requested(cls, tune: bool, tune_params: dict[str, Any] | None) -> "Tuning | None":
+        """The search that an estimator's `tune` and `tune_params` ask for, if any."""
+        if tune_params and not tune:
+            raise InputError("`tune_params` has no effect without `tune=True`. Add it, or remove them.")
+        return cls(**(tune_params or {})) if tune else None
+
     def best_params(self, learner: "Learner", sample: Sample, seed: int) -> dict[str, Any]:
         """The parameters with the lowest cross-validated loss. Those that the user fixed are not searched."""
         import optuna

@@ -17,6 +17,7 @@ from hte_dask.engine.cluster_config import ClusterConfig
 from hte_dask.engine.progress import say
 from hte_dask.engine.workers import count_cores
 from hte_dask.ensemble.fit import Fit
+from hte_dask.ensemble.projection import project_run
 from hte_dask.ensemble.running import Run
 from hte_dask.errors import InputError
 from hte_dask.pipeline.parsing import ANALYSES, ENSEMBLES, ESTIMATORS, PER_ROW, SOURCES, Call, Pipeline
@@ -59,9 +60,9 @@ def project(pipeline: Pipeline, cluster: Path | None = None, n_cores: int | None
     """What the pipeline's repetitions would cost. No job is submitted and nothing is stored."""
     run = _ensemble_run(pipeline, n_cores, "A dry run")
     if cluster is None:
-        return run.projection(count_cores(run.n_cores), count_cores(run.n_cores))
+        return project_run(run, count_cores(run.n_cores), count_cores(run.n_cores))
     config = ClusterConfig.load(cluster)
-    return run.projection(config.n_workers * config.cores, config.cores)
+    return project_run(run, config.n_workers * config.cores, config.cores)
 
 
 def connect(cluster: Path | None) -> AbstractContextManager[Any]:

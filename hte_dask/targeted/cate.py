@@ -13,7 +13,7 @@ from hte_dask.arrays import Floats
 from hte_dask.data import columns
 from hte_dask.data.study import Study
 from hte_dask.engine.tasks import run_tasks
-from hte_dask.errors import InputError, unknown_name
+from hte_dask.errors import unknown_name
 from hte_dask.learners.base import Learner, blame
 from hte_dask.learners.metalearners import METALEARNERS, Metalearner, Trial
 from hte_dask.learners.registry import make_learners
@@ -179,15 +179,13 @@ def _learners(
     kind = options.metalearner.lower()
     if kind not in METALEARNERS:
         raise unknown_name("metalearner", options.metalearner, METALEARNERS)
-    if options.tune_params and not options.tune:
-        raise InputError("`tune_params` has no effect without `tune=True`. Add it, or remove them.")
     (plain,) = make_learners([algorithm], binary=binary)
     if r_learner is not None:
         make_learners([r_learner], binary=False)
     else:
         r_learner = algorithm if plain.predicts_numbers else "grf"
     algorithms = [algorithm, algorithm if learner_ps is None else learner_ps, r_learner]
-    tuning = Tuning(**options.tune_params) if options.tune else None
+    tuning = Tuning.requested(options.tune, options.tune_params)
     outcome, propensity, effect = make_learners(algorithms, options.learner_params, binary=True, tuning=tuning)
     return Metalearner(kind, outcome, effect), propensity
 
@@ -207,7 +205,7 @@ def _predict_rows(model: _FullModel, query: tuple[Floats, Floats]) -> tuple[Floa
 
 def _result(study: Study, model: _FullModel, rows: pd.DataFrame, raw: Floats, n_folds: int) -> CateResult:
     trial, meta = model.trial, model.metalearner
-    clusters = None if study.clusters is None else study.clusters[study.train]
+    clusters = study.train_clusters
     effects, scores = (rows[name].to_numpy()[study.train] for name in ("effect", "aipw_score"))
     ate, dof = robust_mean(scores, clusters), degrees_of_freedom(clusters)
     label = f"{meta.kind.upper()}-learner ({meta.learner.name})"

@@ -7,7 +7,6 @@ from hte_dask.arrays import Floats, Ints
 from hte_dask.data.folds import assign_folds
 from hte_dask.data.study import Study, load_study, required_treatment
 from hte_dask.engine.progress import say
-from hte_dask.errors import unknown_name
 from hte_dask.learners.base import Learner
 from hte_dask.learners.builtin import warm_up_forests
 from hte_dask.learners.sample import Sample
@@ -21,12 +20,6 @@ def load_two_arms(Y: Any, D: Any, treatment: Any, X: Any, data: Any, n_folds: in
     return study
 
 
-def check_learner_params(learner_params: Iterable[str], names: list[str]) -> None:
-    for name in learner_params:
-        if name not in names:
-            raise unknown_name("learner in `learner_params`:", name, names)
-
-
 def announce(study: Study, learners: Iterable[Learner], progress: bool) -> None:
     """Say what was read, and that the forest is compiling if it is."""
     say(study.account(), progress)
@@ -37,7 +30,7 @@ def analysed_rows(study: Study) -> tuple[Sample, Floats, Ints | None]:
     """The outcomes, treatment and clusters of the rows that the averages are about."""
     assert study.d is not None
     sample = Sample(study.X, study.y, study.binary, study.units).take(study.train)
-    return sample, study.d[study.train], None if study.clusters is None else study.clusters[study.train]
+    return sample, study.d[study.train], study.train_clusters
 
 
 def draw_folds(sample: Sample, d: Floats, n_folds: int, seed: int) -> Ints:

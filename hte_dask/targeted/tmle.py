@@ -16,7 +16,7 @@ from hte_dask.data.study import Study
 from hte_dask.engine.workers import open_workers
 from hte_dask.errors import InputError
 from hte_dask.learners.library import library_algorithms, make_members
-from hte_dask.learners.registry import learner_name
+from hte_dask.learners.registry import check_learner_names, learner_name
 from hte_dask.learners.super_learner import LearnerMember, Problem
 from hte_dask.options import Options
 from hte_dask.seeds import resolve_seed
@@ -145,7 +145,7 @@ def tmle(
     for_propensity = library_algorithms(
         library if propensity_library is None else propensity_library, for_propensity=True
     )
-    inputs.check_learner_params(options.learner_params, [*map(learner_name, for_outcome + for_propensity)])
+    check_learner_names(options.learner_params, [*map(learner_name, for_outcome + for_propensity)], "learner_params")
     roles = {"prop_score": prop_score, "treated": treated, "control": control, "train_idx": train_idx}
     study = inputs.load_two_arms(Y, D, treatment, X, data, options.cv_folds, se_cluster_id=se_cluster_id, **roles)
     given = None if outcome_predictions is None else _given_outcomes(study, outcome_predictions)
