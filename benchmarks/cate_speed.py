@@ -20,7 +20,7 @@ import numpy as np
 from peers import ONE_THREAD
 
 import hte_dask as hd
-from hte_dask.targeted.inputs import analysed_rows, draw_folds
+from hte_dask.estimators.inputs import analysed_rows, draw_folds
 
 PARAMS = {"n_estimators": 100, "learning_rate": 0.06, "max_depth": 3, "subsample": 0.8, "min_child_weight": 20}
 RUNS = 2

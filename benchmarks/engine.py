@@ -9,9 +9,9 @@ from measure import in_fresh_process, timed
 from peers import published_data
 
 import hte_dask as hd
+from hte_dask.base.planning import plan_of
+from hte_dask.base.seeds import Key
 from hte_dask.engine.workers import open_workers
-from hte_dask.ensemble.records import Key
-from hte_dask.planning import plan_of
 
 ANALYSIS = {
     "Y": "exp_yrly_end",

@@ -16,9 +16,9 @@ from peers import published_data, run_r
 from threadpoolctl import threadpool_limits
 
 import hte_dask as hd
-from hte_dask.analysis.regression import least_squares, with_intercept
 from hte_dask.forest.fused import causal_forest, regression_forest, warm_up
 from hte_dask.forest.settings import ForestSettings
+from hte_dask.stats.regression import least_squares, with_intercept
 
 MICROCREDIT = [
     *("css_creditscorefinal", "lower_window", "own_anybus", "max_yearsinbusiness", "css_assetvalue"),

@@ -21,5 +21,5 @@ record = {"X": X, "d": d, "g": g}
 for name, (y, predictions) in cases.items():
     given = {"y": y.round(1), "Q": predictions.round(4)}
     record[name] = given | dict(sorted(run_r(Path(__file__).with_suffix(".R"), **given, d=d, g=g, X=X).items()))
-destination = Path(__file__).parents[1] / "tests" / "test_tmle_reference.json"
+destination = Path(__file__).parents[1] / "tests" / "tmle_reference.json"
 destination.write_text(json.dumps(record, default=np.ndarray.tolist) + "\n")

@@ -16,7 +16,7 @@ import pandas as pd
 from scipy.special import expit
 
 import hte_dask as hd
-from hte_dask.ensemble.repetition import Ensemble
+from hte_dask.estimators.ensemble.repetition import Ensemble
 
 EFFECTS = {
     "none": lambda X: np.zeros(len(X)),
@@ -102,8 +102,8 @@ def targets(fit, data):
     gaps, slopes = [], []
     for slot in fit.slots:
         repetition = slot.read()
-        ite = pd.Series(repetition.ite)
-        rank = ite.groupby(repetition.fold).rank(pct=True)
+        ite = pd.Series(repetition["ite"])
+        rank = ite.groupby(repetition["fold"]).rank(pct=True)
         gaps.append(data["effect"][rank > 2 / 3].mean() - data["effect"][rank <= 1 / 3].mean())
         slopes.append(data["effect"].cov(ite) / ite.var())
     return np.mean(gaps), np.mean(slopes)

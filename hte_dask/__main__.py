@@ -1,4 +1,4 @@
-from hte_dask.cli import main
+from hte_dask.app.cli import main
 
 if __name__ == "__main__":
     main()

@@ -5,8 +5,8 @@ import os
 import pandas as pd
 import pooch
 
+from hte_dask.base.errors import InputError
 from hte_dask.data.files import read_data
-from hte_dask.errors import InputError
 
 MICROCREDIT_URL = (
     "https://raw.githubusercontent.com/bfava/ensembleHTE/1a64d156edf7aa8c97bc9e928b4cda6e706cc9de/data/microcredit.rda"

@@ -8,14 +8,14 @@ import numpy as np
 
 from hte_dask.analysis.group_effects import effects_by_group
 from hte_dask.analysis.plan import Pass, Plan, PooledResult, check_se
-from hte_dask.analysis.pooling import Estimates
-from hte_dask.analysis.regression import robust_regression, with_intercept
+from hte_dask.analysis.records import Repetition
 from hte_dask.analysis.selection import Rows, TrialRows, select_rows, select_trial_rows
-from hte_dask.arrays import Floats
-from hte_dask.ensemble.fit import Fit, require_fit
-from hte_dask.ensemble.records import Repetition
-from hte_dask.ensemble.weights import centre_within
-from hte_dask.planning import planned
+from hte_dask.analysis.sources import require_fit
+from hte_dask.analysis.stored import StoredFit
+from hte_dask.base.arrays import Floats
+from hte_dask.base.planning import planned
+from hte_dask.stats.pooling import Estimates
+from hte_dask.stats.regression import centre_within, robust_regression, with_intercept
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -27,14 +27,14 @@ class LinearResult(PooledResult):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Both coefficients with their 95% intervals, each on a scale of its own."""
-        from hte_dask.report.plots import plot_level_and_slope
+        from hte_dask.results.plots import plot_level_and_slope
 
         return plot_level_and_slope(self.tidy(), ax, self.title, self.outcome)
 
 
 @planned
 def blp(
-    fit: Fit,
+    fit: StoredFit,
     *,
     outcome: Any = None,
     treatment: Any = None,
@@ -71,7 +71,7 @@ def blp(
 
 
 @planned
-def blp_pred(fit: Fit, *, outcome: Any = None, subset: Any = None, se: str = "adjusted") -> Plan[LinearResult]:
+def blp_pred(fit: StoredFit, *, outcome: Any = None, subset: Any = None, se: str = "adjusted") -> Plan[LinearResult]:
     """The regression of an outcome on the prediction: `intercept` 0 and `beta` 1 mean perfect calibration."""
     check_se(se)
     rows = select_rows(require_fit(fit).study, subset, outcome)

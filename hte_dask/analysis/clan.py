@@ -9,17 +9,18 @@ import pandas as pd
 
 from hte_dask.analysis.groups import Grouping
 from hte_dask.analysis.plan import Pass, Plan, PooledResult
-from hte_dask.analysis.pooling import Estimates
-from hte_dask.analysis.regression import cluster_influence
+from hte_dask.analysis.records import Repetition
 from hte_dask.analysis.selection import select_rows
-from hte_dask.arrays import Floats, Ints
+from hte_dask.analysis.sources import require_fit
+from hte_dask.analysis.stored import StoredFit
+from hte_dask.base.arrays import Floats, Ints
+from hte_dask.base.errors import InputError
+from hte_dask.base.planning import planned
 from hte_dask.data import columns, values
 from hte_dask.data.covariates import encode_covariates
-from hte_dask.ensemble.fit import Fit, require_fit
-from hte_dask.ensemble.records import Repetition
-from hte_dask.errors import InputError
-from hte_dask.planning import planned
-from hte_dask.report.table import format_cells
+from hte_dask.results.table import format_cells
+from hte_dask.stats.pooling import Estimates
+from hte_dask.stats.regression import cluster_influence
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -53,7 +54,7 @@ class ClanResult(PooledResult):
 
     def plot(self, ax: "Axes | None" = None, term: str = "top-bottom") -> "Axes":
         """The largest differences in standard deviations, so that variables in any units can be compared."""
-        from hte_dask.report.plots import plot_ranges
+        from hte_dask.results.plots import plot_ranges
 
         if term not in TERMS[4:]:
             raise InputError(f"`term` must be one of {', '.join(TERMS[4:])}, not {term!r}.")
@@ -68,7 +69,7 @@ class ClanResult(PooledResult):
 
 @planned
 def clan(
-    fit: Fit,
+    fit: StoredFit,
     variables: Any = None,
     n_groups: int = 3,
     *,

@@ -12,11 +12,12 @@ from hte_dask.analysis.blp import blp, blp_pred
 from hte_dask.analysis.gates import gates, gavs
 from hte_dask.analysis.group_effects import group_terms
 from hte_dask.analysis.plan import Plan, PooledResult
-from hte_dask.ensemble.fit import Fit, require_fit
-from hte_dask.errors import InputError, unknown_name
-from hte_dask.planning import plan_of, planned
-from hte_dask.report.table import Table, critical_value
-from hte_dask.report.text import format_number
+from hte_dask.analysis.sources import require_fit
+from hte_dask.analysis.stored import StoredFit
+from hte_dask.base.errors import InputError, unknown_name
+from hte_dask.base.planning import plan_of, planned
+from hte_dask.base.text import format_number
+from hte_dask.results.table import Table, critical_value
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -38,14 +39,14 @@ class Convergence(Table):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The estimate against the number of repetitions."""
-        from hte_dask.report.plots import plot_band
+        from hte_dask.results.plots import plot_band
 
         xlabel = f"Repetitions ({self.needed:,} give a Monte Carlo band of ±{format_number(self.precision)})"
         return plot_band(self.frame["repetitions"], self.frame, ax, self.title, xlabel, self.term, "-")
 
 
 @planned
-def convergence(fit: Fit, term: str = "top-bottom", precision: float | None = None) -> Plan[Convergence]:
+def convergence(fit: StoredFit, term: str = "top-bottom", precision: float | None = None) -> Plan[Convergence]:
     """How a `term` of the fit's `summary` settles as repetitions are added.
 
     The band shows how much the estimate depends on the seed, not its sampling error. `precision` is the

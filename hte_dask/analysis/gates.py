@@ -8,11 +8,12 @@ import numpy as np
 from hte_dask.analysis.group_effects import SortedGroups, group_terms
 from hte_dask.analysis.groups import Grouping
 from hte_dask.analysis.plan import Pass, Plan, PooledResult, check_se
-from hte_dask.analysis.pooling import JointTest, equality_test
 from hte_dask.analysis.selection import Rows, TrialRows, select_rows, select_trial_rows
-from hte_dask.ensemble.fit import Fit, require_fit
-from hte_dask.errors import InputError
-from hte_dask.planning import plan_of, planned
+from hte_dask.analysis.sources import require_fit
+from hte_dask.analysis.stored import StoredFit
+from hte_dask.base.errors import InputError
+from hte_dask.base.planning import plan_of, planned
+from hte_dask.stats.pooling import JointTest, equality_test
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -30,14 +31,14 @@ class GroupResult(PooledResult):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Each group's estimate with its 95% interval, and the overall estimate as a line."""
-        from hte_dask.report.plots import plot_groups
+        from hte_dask.results.plots import plot_groups
 
         return plot_groups(self.tidy(), ax, self.title, f"Group by predicted {self.sorted_by}", self.measure)
 
 
 @planned
 def gates(
-    fit: Fit,
+    fit: StoredFit,
     n_groups: int = 3,
     *,
     outcome: Any = None,
@@ -98,7 +99,7 @@ def gates(
 
 @planned
 def gavs(
-    fit: Fit,
+    fit: StoredFit,
     n_groups: int = 3,
     *,
     outcome: Any = None,
@@ -116,7 +117,7 @@ def gavs(
 
 
 @planned
-def gates_restricted(fit: Fit, restrict_by: Any, n_groups: int = 3, **options: Any) -> Plan[GroupResult]:
+def gates_restricted(fit: StoredFit, restrict_by: Any, n_groups: int = 3, **options: Any) -> Plan[GroupResult]:
     """`gates` with groups cut over everyone, with groups cut within each level of `restrict_by`, and the difference.
 
     It measures what targeting loses when every level must get the same share. `options` are those of `gates`.
@@ -125,7 +126,7 @@ def gates_restricted(fit: Fit, restrict_by: Any, n_groups: int = 3, **options: A
 
 
 @planned
-def gavs_restricted(fit: Fit, restrict_by: Any, n_groups: int = 3, **options: Any) -> Plan[GroupResult]:
+def gavs_restricted(fit: StoredFit, restrict_by: Any, n_groups: int = 3, **options: Any) -> Plan[GroupResult]:
     """Like `gates_restricted`, for mean outcomes. `options` are those of `gavs`."""
     return _comparison(gavs, fit, restrict_by, n_groups, options)
 
@@ -134,7 +135,9 @@ def gavs_restricted(fit: Fit, restrict_by: Any, n_groups: int = 3, **options: An
 gates_restricted.options_of, gavs_restricted.options_of = gates, gavs  # type: ignore[attr-defined]
 
 
-def _comparison(analysis: Any, fit: Fit, restrict_by: Any, n_groups: int, options: dict[str, Any]) -> Plan[GroupResult]:
+def _comparison(
+    analysis: Any, fit: StoredFit, restrict_by: Any, n_groups: int, options: dict[str, Any]
+) -> Plan[GroupResult]:
     if restrict_by is None:
         raise InputError("`restrict_by` is needed: the column within whose levels the groups are cut.")
     free, restricted = (
@@ -148,7 +151,7 @@ def _comparison(analysis: Any, fit: Fit, restrict_by: Any, n_groups: int, option
 
 
 def _plan(
-    fit: Fit, sample: TrialRows | Rows, n_groups: int, group_on: str, restrict_by: Any, se: str
+    fit: StoredFit, sample: TrialRows | Rows, n_groups: int, group_on: str, restrict_by: Any, se: str
 ) -> Plan[GroupResult]:
     check_se(se)
     return _finished(
@@ -156,7 +159,7 @@ def _plan(
     )
 
 
-def _finished(fit: Fit, step: SortedGroups, se: str) -> Plan[GroupResult]:
+def _finished(fit: StoredFit, step: SortedGroups, se: str) -> Plan[GroupResult]:
     sample, grouping = step.sample, step.groupings[-1]
     rows = sample.rows
     terms, n_groups = group_terms(grouping.n_groups), grouping.n_groups

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from hte_dask.analysis.groups import Grouping
-from hte_dask.analysis.pooling import Estimates
-from hte_dask.analysis.regression import Contrasts, robust_regression, with_intercept
+from hte_dask.analysis.records import Repetition
 from hte_dask.analysis.selection import Rows, TrialRows
-from hte_dask.arrays import Floats
-from hte_dask.ensemble.records import Repetition
+from hte_dask.base.arrays import Floats
+from hte_dask.stats.pooling import Estimates
+from hte_dask.stats.regression import Contrasts, robust_regression, with_intercept
 
 
 def group_terms(n_groups: int) -> list[str]:

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from hte_dask.analysis.records import Repetition
 from hte_dask.analysis.selection import Rows
-from hte_dask.arrays import Floats, Ints
+from hte_dask.base.arrays import Floats, Ints
+from hte_dask.base.errors import InputError, unknown_name
+from hte_dask.base.seeds import generator
 from hte_dask.data import columns
 from hte_dask.data.study import Study
-from hte_dask.ensemble.records import Repetition
-from hte_dask.errors import InputError, unknown_name
-from hte_dask.seeds import generator
 
 _TRY_ANALYSIS = 'Use fewer groups, or group_on="analysis" to set the cuts on the analysed rows.'
 

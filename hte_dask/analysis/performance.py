@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 
 from hte_dask.analysis.plan import Pass, Plan
-from hte_dask.analysis.pooling import Estimates
+from hte_dask.analysis.records import PERFORMANCE_MEASURES, Repetition
 from hte_dask.analysis.selection import Rows, select_rows
-from hte_dask.ensemble.fit import Fit, require_fit
-from hte_dask.ensemble.records import PERFORMANCE_MEASURES, Repetition
-from hte_dask.errors import InputError
-from hte_dask.planning import planned
-from hte_dask.report.table import Table
+from hte_dask.analysis.sources import require_fit
+from hte_dask.analysis.stored import StoredFit
+from hte_dask.base.errors import InputError
+from hte_dask.base.planning import planned
+from hte_dask.results.table import Table
+from hte_dask.stats.pooling import Estimates
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,13 +27,13 @@ METRICS = ("r_squared", "rmse", "mae", "correlation")
 class LearnerTable(Table):
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Each learner's average weight."""
-        from hte_dask.report.plots import plot_bars
+        from hte_dask.results.plots import plot_bars
 
         return plot_bars(self.frame["learner"], self.frame["weight"], ax, self.title, "Average weight")
 
 
 @planned
-def learner_table(fit: Fit) -> Plan[LearnerTable]:
+def learner_table(fit: StoredFit) -> Plan[LearnerTable]:
     """Each learner's average `weight`, out-of-sample performance and `seconds` per repetition.
 
     `outcome_r2` is the R² of its baseline. `effect_signal` is the t statistic of its predicted effects against
@@ -60,7 +61,7 @@ def learner_table(fit: Fit) -> Plan[LearnerTable]:
     return Plan(fit, [_learner_details], finish)
 
 
-def accuracy_plan(fit: Fit) -> Plan[Table]:
+def accuracy_plan(fit: StoredFit) -> Plan[Table]:
     """R², RMSE, MAE and correlation of a prediction fit, on its training rows."""
     rows = select_rows(fit.study, None)
 

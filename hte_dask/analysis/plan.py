@@ -8,13 +8,14 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import pandas as pd
 
-from hte_dask.analysis.pooling import SE_RULES, Estimates, Pooled
+from hte_dask.analysis.records import Repetition
 from hte_dask.analysis.selection import Rows, TrialRows
-from hte_dask.arrays import Floats, Mask
-from hte_dask.ensemble.fit import Fit, damage_report
-from hte_dask.ensemble.records import Repetition, Unusable
-from hte_dask.errors import unknown_name
-from hte_dask.report.table import Result
+from hte_dask.analysis.stored import StoredFit, damage_report
+from hte_dask.base.arrays import Floats, Mask
+from hte_dask.base.errors import unknown_name
+from hte_dask.results.table import Result
+from hte_dask.stats.pooling import SE_RULES, Estimates, Pooled
+from hte_dask.store.records import Unusable
 
 Output = TypeVar("Output")
 Later = TypeVar("Later")
@@ -52,7 +53,7 @@ class PooledResult(Result):
 class Pass:
     """What one pass over a fit gave one analysis."""
 
-    fit: Fit
+    fit: StoredFit
     pooled: Pooled
     unusable: list[Unusable]
 
@@ -110,7 +111,7 @@ class Pass:
 class Plan(Generic[Output]):
     """`steps` run on workers, so they must pickle; `finish` gets one `Pass` for each."""
 
-    fit: Fit
+    fit: StoredFit
     steps: Sequence[Callable[[Repetition], Estimates]]
     finish: Callable[..., Output]
 
@@ -122,7 +123,7 @@ class Plan(Generic[Output]):
         return self.finish(*(Pass(self.fit, pooled, reduction.unusable) for pooled in reduction.pooled))
 
 
-def together(fit: Fit, plans: Sequence[Plan[Any]]) -> Plan[list[Any]]:
+def together(fit: StoredFit, plans: Sequence[Plan[Any]]) -> Plan[list[Any]]:
     """One plan that gives the results of all `plans`, reading each repetition of `fit` once."""
 
     def finish(*passes: Pass) -> list[Any]:

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hte_dask.analysis.regression import degrees_of_freedom, thin_arm_cautions
-from hte_dask.arrays import Floats, Ints, Mask
+from hte_dask.analysis.records import Repetition
+from hte_dask.base.arrays import Floats, Ints, Mask
+from hte_dask.base.errors import InputError
+from hte_dask.causal.assignment import known_propensity, require_constant_assignment, require_matching_share
 from hte_dask.data import columns, values
 from hte_dask.data.covariates import encode_covariates, refuse_copies
 from hte_dask.data.rows import row_mask
 from hte_dask.data.study import Study
-from hte_dask.ensemble.assignment import known_propensity, require_constant_assignment, require_matching_share
-from hte_dask.ensemble.records import Repetition
-from hte_dask.errors import InputError
+from hte_dask.stats.regression import degrees_of_freedom, thin_arm_cautions
 
 _USE_SUBSET = "Choose the rows that have it with `subset=`, such as {column: {'missing': False}}."
 

@@ -9,14 +9,15 @@ import pandas as pd
 
 from hte_dask.analysis.group_effects import control_means, effects_by_group
 from hte_dask.analysis.plan import Pass, Plan, PooledResult
-from hte_dask.analysis.pooling import Estimates, JointTest, equality_test
+from hte_dask.analysis.records import Repetition
 from hte_dask.analysis.selection import TrialRows, select_trial_rows
-from hte_dask.arrays import Floats, Ints
+from hte_dask.analysis.sources import require_fit
+from hte_dask.analysis.stored import StoredFit
+from hte_dask.base.arrays import Floats, Ints
+from hte_dask.base.errors import InputError, listing
+from hte_dask.base.planning import planned
 from hte_dask.data import columns, values
-from hte_dask.ensemble.fit import Fit, require_fit
-from hte_dask.ensemble.records import Repetition
-from hte_dask.errors import InputError, listing
-from hte_dask.planning import planned
+from hte_dask.stats.pooling import Estimates, JointTest, equality_test
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -33,14 +34,14 @@ class SubgroupResult(PooledResult):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Each subgroup's effect with its 95% interval."""
-        from hte_dask.report.plots import plot_ranges
+        from hte_dask.results.plots import plot_ranges
 
         return plot_ranges(self.tidy(), ax, title=self.title, xlabel=f"Effect on {self.outcome}, with 95% interval")
 
 
 @planned
 def subgroups(
-    fit: Fit,
+    fit: StoredFit,
     by: Any,
     *,
     outcome: Any = None,

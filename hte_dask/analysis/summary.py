@@ -6,13 +6,14 @@ from hte_dask.analysis.blp import blp, blp_pred
 from hte_dask.analysis.gates import gates, gavs
 from hte_dask.analysis.performance import accuracy_plan
 from hte_dask.analysis.plan import Plan, together
-from hte_dask.ensemble.fit import Fit, require_fit
-from hte_dask.planning import plan_of, planned
-from hte_dask.report.summary import Summary
+from hte_dask.analysis.sources import require_fit
+from hte_dask.analysis.stored import StoredFit
+from hte_dask.base.planning import plan_of, planned
+from hte_dask.results.summary import Summary
 
 
 @planned
-def summary(fit: Fit, n_groups: int = 3, *, group_on: str = "auto", se: str = "adjusted") -> Plan[Summary]:
+def summary(fit: StoredFit, n_groups: int = 3, *, group_on: str = "auto", se: str = "adjusted") -> Plan[Summary]:
     """The design with `blp` and `gates`; for a prediction fit, with its accuracy, `blp_pred` and `gavs`."""
     grouping: dict[str, Any] = {"n_groups": n_groups, "group_on": group_on, "se": se}
     if require_fit(fit).predicts_effects:

@@ -10,15 +10,16 @@ import numpy as np
 import pandas as pd
 
 from hte_dask.analysis.plan import Pass, Plan, PooledResult, check_se
-from hte_dask.analysis.pooling import Estimates
-from hte_dask.analysis.regression import robust_mean
-from hte_dask.analysis.scores import trial_scores
+from hte_dask.analysis.records import Repetition
 from hte_dask.analysis.selection import TrialRows, select_trial_rows
-from hte_dask.arrays import Floats, Ints
-from hte_dask.ensemble.fit import Fit, require_fit
-from hte_dask.ensemble.records import Repetition
-from hte_dask.errors import InputError
-from hte_dask.planning import planned
+from hte_dask.analysis.sources import require_fit
+from hte_dask.analysis.stored import StoredFit
+from hte_dask.base.arrays import Floats, Ints
+from hte_dask.base.errors import InputError
+from hte_dask.base.planning import planned
+from hte_dask.causal.scores import trial_scores
+from hte_dask.stats.pooling import Estimates
+from hte_dask.stats.regression import robust_mean
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -40,7 +41,7 @@ class TargetingResult(PooledResult):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The gain at each share treated, with its 95% band."""
-        from hte_dask.report.plots import plot_band
+        from hte_dask.results.plots import plot_band
 
         ylabel = f"Gain in {self.outcome} per person treated, over treating at random"
         curve = self.curve
@@ -51,7 +52,7 @@ class TargetingResult(PooledResult):
 
 @planned
 def targeting(
-    fit: Fit,
+    fit: StoredFit,
     cost: float = 0.0,
     *,
     shares: Sequence[float] = DEFAULT_SHARES,

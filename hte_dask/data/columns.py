@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hte_dask.arrays import Floats, Ints, Mask
+from hte_dask.base.arrays import Floats, Ints, Mask
+from hte_dask.base.errors import InputError, listing, unknown_name
 from hte_dask.data import values
 from hte_dask.data.files import as_frame
-from hte_dask.errors import InputError, listing, unknown_name
 
 
 def find_name(frame: pd.DataFrame, name: str, argument: str) -> str:

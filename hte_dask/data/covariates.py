@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from hte_dask.arrays import Floats, Ints, Mask
-from hte_dask.data import limits, values
+from hte_dask.base import limits
+from hte_dask.base.arrays import Floats, Ints, Mask
+from hte_dask.base.errors import InputError, listing
+from hte_dask.data import values
 from hte_dask.data.columns import as_table, find_name
-from hte_dask.errors import InputError, listing
 
 
 class Feature(NamedTuple):

@@ -14,10 +14,10 @@ from typing import Any
 import pandas as pd
 import pyarrow.parquet
 
-from hte_dask.data import limits
+from hte_dask.base import limits
+from hte_dask.base.errors import InputError, listing, unknown_name
 from hte_dask.data.sheets import Layout, read_delimited, read_workbook
 from hte_dask.data.values import LABEL_CODES, READ_HINT, YES_NO, as_list, label_text, without_codes
-from hte_dask.errors import InputError, listing, unknown_name
 
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zip")
 # R files are compressed inside, whatever their name, so the first bytes decide.

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from hte_dask.errors import InputError
+from hte_dask.base.errors import InputError
 
 
 def parse_formula(text: str, available: Sequence[str]) -> tuple[str, list[str], list[str]]:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hte_dask.arrays import Mask
+from hte_dask.base.arrays import Mask
+from hte_dask.base.errors import InputError, listing, unknown_name
 from hte_dask.data import values
 from hte_dask.data.columns import get_column
-from hte_dask.errors import InputError, listing, unknown_name
 
 _COMPARISONS = {"above": np.greater, "below": np.less, "at_least": np.greater_equal, "at_most": np.less_equal}
 

@@ -13,9 +13,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from hte_dask.data.limits import check_shape
+from hte_dask.base.errors import InputError, listing, unknown_name
+from hte_dask.base.limits import check_shape
 from hte_dask.data.values import MISSING_CODES, READ_HINT
-from hte_dask.errors import InputError, listing, unknown_name
 
 _HEAD_ROWS = 200
 _POINT_NUMBER = r"[-+]?[\d.]*\.\d+(,\d+)?"

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, PositiveInt
 
-from hte_dask.data.limits import check_shape
-from hte_dask.options import Options
-from hte_dask.seeds import resolve_seed
+from hte_dask.base.limits import check_shape
+from hte_dask.base.options import Options
+from hte_dask.base.seeds import resolve_seed
 
 
 class _Design(Options):

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hte_dask.arrays import Floats, Ints, Mask
+from hte_dask.base.arrays import Floats, Ints, Mask
+from hte_dask.base.errors import InputError, listing, unknown_name
+from hte_dask.base.text import format_number
 from hte_dask.data import columns, values
 from hte_dask.data.covariates import Encoder, encode_covariates, refuse_copies
 from hte_dask.data.files import as_frame
 from hte_dask.data.formula import parse_formula
 from hte_dask.data.rows import is_present, row_mask
-from hte_dask.errors import InputError, listing, unknown_name
-from hte_dask.report.text import format_number
 
 ROLES = (
     *("Y", "D", "X", "prop_score", "train_idx", "treated", "control"),

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hte_dask.arrays import Floats, Ints
-from hte_dask.errors import InputError, listing
+from hte_dask.base.arrays import Floats, Ints
+from hte_dask.base.errors import InputError, listing
 
 # "None" is left out on purpose: it is a common answer and a common name for a control arm.
 MISSING_CODES = ("", ".", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")

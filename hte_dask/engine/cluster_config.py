@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
+from hte_dask.base.options import Options, read_toml
 from hte_dask.engine.workers import count_cores
-from hte_dask.options import Options, read_toml
 
 # These are pasted into a job script, so they may hold nothing that a shell or a queue would act on.
 Word = Annotated[str, Field(pattern=r"^[\w.,:@/+-]+$")]

@@ -14,10 +14,10 @@ from typing import Any
 import dask
 from distributed import Client, LocalCluster, Security
 
+from hte_dask.base.errors import ClusterError, InputError
 from hte_dask.engine.cluster_config import QUEUE_CLASSES, ClusterConfig
 from hte_dask.engine.jobs import JobKeeper
 from hte_dask.engine.progress import say
-from hte_dask.errors import ClusterError, InputError
 
 _LOOPBACK = "127.0.0.1"
 # Every expired or cancelled job counts as a failure of the tasks that it held.

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from hte_dask.base.errors import ClusterError
 from hte_dask.engine.cluster_config import ClusterConfig
-from hte_dask.errors import ClusterError
 
 _SECONDS_BETWEEN_CHECKS = 5
 _MOST_FALSE_STARTS = 3

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
-from hte_dask.report.text import for_terminal
+from hte_dask.base.text import for_terminal
 
 _SECONDS_BETWEEN_LINES = 10
 

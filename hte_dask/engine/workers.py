@@ -17,7 +17,7 @@ import dask.threaded
 from dask.task_spec import DataNode, Task, TaskRef
 from threadpoolctl import ThreadpoolController
 
-from hte_dask.errors import ClusterError, InputError
+from hte_dask.base.errors import ClusterError, InputError
 
 
 class Graph:

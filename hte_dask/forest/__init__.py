@@ -1,1 +1,1 @@
-"""Honest regression and causal forests."""
+"""Honest forests on arrays: binning, growing and variances."""

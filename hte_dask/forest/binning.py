@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hte_dask.arrays import Floats, Ints
+from hte_dask.base.arrays import Floats, Ints
 from hte_dask.forest.kernels.coding import find_codes
 from hte_dask.forest.kernels.records import N_CODES
 

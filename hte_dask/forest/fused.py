@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hte_dask.arrays import Floats, Ints
+from hte_dask.base.arrays import Floats, Ints
 from hte_dask.forest.binning import encode, learn_bins, merge_equal_rows
 from hte_dask.forest.kernels.compiling import announcing_compilation
 from hte_dask.forest.kernels.fusing import sum_leaf_moments

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hte_dask.arrays import Floats, Ints
+from hte_dask.base.arrays import Floats, Ints
 from hte_dask.forest.binning import CodedColumn, encode, merge_equal_rows
 from hte_dask.forest.kernels.records import (
     EFFECT,

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hte_dask.analysis.regression import robust_regression
-from hte_dask.arrays import Floats, Ints
+from hte_dask.base.arrays import Floats, Ints
+from hte_dask.base.seeds import derive_seed
 from hte_dask.forest.problem import Response
 from hte_dask.forest.settings import ForestSettings
 from hte_dask.forest.stored import Run, grow_forest
-from hte_dask.seeds import derive_seed
+from hte_dask.stats.regression import robust_regression
 
 _IMPORTANT = 1.5  # times the mean importance
 _MOST_FAVOURED = 10

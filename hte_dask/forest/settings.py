@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from numbers import Integral, Real
 
-from hte_dask.errors import InputError
+from hte_dask.base.errors import InputError
 
 COMPILING = "Compiling the forest for this machine. This happens once."
 

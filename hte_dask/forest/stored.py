@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hte_dask.arrays import Floats, Ints
-from hte_dask.data import limits
+from hte_dask.base import limits
+from hte_dask.base.arrays import Floats, Ints
 from hte_dask.forest import variance
 from hte_dask.forest.binning import CodedColumn, encode, learn_bins
 from hte_dask.forest.kernels.compiling import announcing_compilation

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 from scipy.special import erfcx
 
-from hte_dask.arrays import Floats, Ints
+from hte_dask.base.arrays import Floats, Ints
 
 ScoreBatches = Iterable[tuple[Floats, Ints]]
 

@@ -1,1 +1,1 @@
-"""Named learners, their tuning, and the metalearners built on them."""
+"""One registry of learners, their tuning, cross-fitting and stacking."""

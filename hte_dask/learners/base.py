@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from hte_dask.arrays import Floats
-from hte_dask.errors import LearnerError, unknown_name
+from hte_dask.base.arrays import Floats
+from hte_dask.base.errors import LearnerError, unknown_name
+from hte_dask.base.seeds import derive_seed, generator
 from hte_dask.learners.sample import Sample
-from hte_dask.seeds import derive_seed, generator
 
 if TYPE_CHECKING:
     from hte_dask.learners.tuning import Tuning

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from hte_dask.analysis.regression import with_intercept
-from hte_dask.arrays import Floats, Ints
-from hte_dask.errors import LearnerError
+from hte_dask.base.arrays import Floats, Ints
+from hte_dask.base.errors import LearnerError
+from hte_dask.stats.regression import with_intercept
 
 Basis = Callable[[Floats], Floats]
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from hte_dask.analysis.regression import with_intercept
-from hte_dask.arrays import Floats
+from hte_dask.base.arrays import Floats
 from hte_dask.forest.settings import COMPILING, ForestSettings
 from hte_dask.learners.base import Learner
-from hte_dask.learners.glm import Family, fit_glm, glm_mean
 from hte_dask.learners.preprocessing import Preprocessor
 from hte_dask.learners.sample import Sample
-from hte_dask.learners.shrinkage import adaptive_ridge
+from hte_dask.stats.glm import Family, fit_glm, glm_mean
+from hte_dask.stats.regression import with_intercept
+from hte_dask.stats.shrinkage import adaptive_ridge
 
 # Too small to matter, except that a perfectly separated sample keeps a finite optimum.
 _LOGISTIC_RIDGE = 1e-3

@@ -8,11 +8,11 @@ from sklearn.base import clone, is_classifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
-from hte_dask.arrays import Floats
+from hte_dask.base.arrays import Floats
+from hte_dask.base.seeds import generator
 from hte_dask.learners.base import Learner
 from hte_dask.learners.preprocessing import Preprocessor
 from hte_dask.learners.sample import Sample
-from hte_dask.seeds import generator
 
 
 @dataclass(frozen=True, kw_only=True)

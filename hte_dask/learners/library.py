@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from hte_dask.errors import InputError, unknown_name
+from hte_dask.base.errors import InputError, unknown_name
 from hte_dask.learners import bases, registry
 from hte_dask.learners.super_learner import GlmMember, LearnerMember, Member
 

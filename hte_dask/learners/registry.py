@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from hte_dask.errors import InputError, unknown_name
+from hte_dask.base.errors import InputError, unknown_name
 from hte_dask.learners.base import Learner
 from hte_dask.learners.builtin import ForestLearner, LinearLearner, RidgeLearner
 from hte_dask.learners.tuning import Tuning

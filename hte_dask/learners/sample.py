@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hte_dask.arrays import Floats, Ints, Mask
-from hte_dask.data.folds import assign_folds, splits
+from hte_dask.base.arrays import Floats, Ints, Mask
+from hte_dask.stats.folds import assign_folds, splits
 
 
 @dataclass(frozen=True)

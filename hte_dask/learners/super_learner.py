@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from hte_dask.arrays import Floats, Ints, Mask
-from hte_dask.errors import LearnerError
+from hte_dask.base.arrays import Floats, Ints, Mask
+from hte_dask.base.errors import LearnerError
 from hte_dask.learners.base import Learner
 from hte_dask.learners.bases import Basis
-from hte_dask.learners.glm import Family, fit_glm, glm_mean
 from hte_dask.learners.preprocessing import Preprocessor
 from hte_dask.learners.sample import Sample
-from hte_dask.learners.stepwise import fit_stepwise
+from hte_dask.stats.glm import Family, fit_glm, glm_mean
+from hte_dask.stats.stepwise import fit_stepwise
 
 # Too small to matter, except that separated or collinear columns keep one finite optimum.
 _RIDGE = 1e-3

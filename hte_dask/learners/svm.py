@@ -6,7 +6,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.kernel_approximation import Nystroem
 from sklearn.svm import LinearSVR
 
-from hte_dask.arrays import Floats
+from hte_dask.base.arrays import Floats
 
 
 class KernelSVR(RegressorMixin, BaseEstimator):

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from hte_dask.arrays import Floats, Ints
-from hte_dask.errors import InputError, unknown_name
+from hte_dask.base.arrays import Floats, Ints
+from hte_dask.base.errors import InputError, unknown_name
+from hte_dask.base.options import Options
+from hte_dask.base.seeds import generator
 from hte_dask.learners.sample import Sample
-from hte_dask.options import Options
-from hte_dask.seeds import generator
 
 if TYPE_CHECKING:
     from hte_dask.learners.base import Learner

@@ -5,8 +5,8 @@ import io
 import numpy as np
 import pandas as pd
 
+from hte_dask.base.errors import listing
 from hte_dask.data.values import LABEL_CODES, OWN_MISSING_CODES, label_text
-from hte_dask.errors import listing
 
 
 def frame_to_bytes(frame: pd.DataFrame) -> bytes:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from filelock import SoftFileLockProtocolError, SoftReadWriteLock, Timeout
 
-from hte_dask.errors import StoreError
+from hte_dask.base.errors import StoreError
 
 _HEARTBEAT_SECONDS = 1.0
 _STALE_SECONDS = 4.0

@@ -7,8 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hte_dask.ensemble.records import PERFORMANCE_MEASURES
-
 FORMAT_VERSION = 1
 SEAL_BYTES = 32
 
@@ -49,7 +47,7 @@ class Analysis:
             "fold": Variable("<i2", unit, "The fold that held the row out"),
             "baseline": Variable("<f8", unit | models, "Out-of-fold predicted outcome"),
             "weights": Variable("<f8", learner, "Weight in the ensemble"),
-            "performance": Variable("<f8", learner | {"measure": len(PERFORMANCE_MEASURES)}, "Out-of-sample fit"),
+            "performance": Variable("<f8", learner | {"measure": 2}, "Out-of-sample fit"),
             "seconds": Variable("<f8", learner, "Time spent fitting"),
             "seal": Variable("u1", {"seal_byte": SEAL_BYTES}, "SHA-256 that ties a repetition's chunks together"),
         }

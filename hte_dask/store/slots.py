@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from hte_dask.ensemble.records import Key, Repetition, Unusable
+from hte_dask.base.seeds import Key
+from hte_dask.store.records import Arrays, Unusable
 from hte_dask.store.store import Store
 
 
@@ -13,12 +14,12 @@ class Slot(NamedTuple):
     key: Key
     copies: tuple[tuple[Store, int], ...]
 
-    def read(self) -> Repetition | Unusable:
+    def read(self) -> Arrays | Unusable:
         """The first sound copy."""
         damage = None
         for store, column in self.copies:
             found = store.read(column, self.key)
-            if isinstance(found, Repetition):
+            if not isinstance(found, Unusable):
                 return found
             damage = damage or (found.damage and f"{store.path.name}: {found.damage}")
         return Unusable(self.key, damage)

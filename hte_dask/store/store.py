@@ -20,10 +20,11 @@ import numpy as np
 import pandas as pd
 
 from hte_dask import __version__
-from hte_dask.data.limits import size_in_words
-from hte_dask.ensemble.records import Key, Repetition, Unusable
-from hte_dask.errors import StoreError
+from hte_dask.base.errors import StoreError
+from hte_dask.base.limits import size_in_words
+from hte_dask.base.seeds import Key
 from hte_dask.store import chunks, frames, locks
+from hte_dask.store.records import Arrays, Unusable
 from hte_dask.store.schema import FORMAT_VERSION, Analysis, array_metadata
 
 _DATA_CHUNK = "data/parquet/c.0"
@@ -148,20 +149,17 @@ class Store:
             check_room(self.path, (len(all_keys) - len(self.keys)) * bytes_per_repetition(self.analysis))
             self._write_header(all_keys)
 
-    def write(self, column: int, repetition: Repetition) -> None:
+    def write(self, column: int, key: Key, arrays: Arrays) -> None:
         """The seal goes last, so a repetition counts only once all of it is on disk."""
         checksums: dict[str, bytes] = {}
         with _explaining_disk_errors(self.path):
             for name, variable in self.analysis.variables.items():
-                if name == "seal":
-                    payload = _seal(repetition.key, checksums)
-                else:
-                    payload = getattr(repetition, name).astype(variable.dtype).tobytes()
+                payload = _seal(key, checksums) if name == "seal" else arrays[name].astype(variable.dtype).tobytes()
                 chunk = chunks.with_checksum(payload)
                 checksums[name] = chunk[-4:]
                 self._write_file(self._chunk_name(name, column), chunk)
 
-    def read(self, column: int, key: Key) -> Repetition | Unusable:
+    def read(self, column: int, key: Key) -> Arrays | Unusable:
         payloads, checksums = {}, {}
         for name, variable in reversed(self.analysis.variables.items()):
             file = self._chunk_name(name, column)
@@ -172,8 +170,11 @@ class Store:
                 return Unusable(key, None if unfinished else f"{file} {problem}")
         if payloads.pop("seal") != _seal(key, checksums):
             return Unusable(key, f"the chunks of column {column} do not match their seal")
-        arrays = {name: np.frombuffer(data, self.analysis.variables[name].dtype) for name, data in payloads.items()}
-        return Repetition.from_flat(key, arrays)
+        variables = self.analysis.variables
+        return {
+            name: np.frombuffer(data, variables[name].dtype).reshape(*variables[name].sizes.values())
+            for name, data in payloads.items()
+        }
 
     def _chunk_name(self, name: str, column: int) -> str:
         return f"{name}/c{'.0' * len(self.analysis.variables[name].sizes)}.{column}"

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hte_dask.arrays import Floats, Ints
+from hte_dask.base.arrays import Floats, Ints
 from hte_dask.forest.kernels.compiling import entry_point
 
 

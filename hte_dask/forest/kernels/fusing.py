@@ -1,6 +1,6 @@
 """Grow trees and predict with each at once, keeping none."""
 
-from hte_dask.arrays import Floats, Ints
+from hte_dask.base.arrays import Floats, Ints
 from hte_dask.forest.kernels.compiling import entry_point
 from hte_dask.forest.kernels.growing import grow_tree
 from hte_dask.forest.kernels.records import Plan, Routes, Scratch, Training

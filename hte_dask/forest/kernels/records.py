@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hte_dask.arrays import Floats, Ints
+from hte_dask.base.arrays import Floats, Ints
 
 # What a split tries to predict.
 OUTCOME, WEIGHTED_OUTCOME, EFFECT, TREATMENT = range(4)

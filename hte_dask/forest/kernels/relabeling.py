@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hte_dask.arrays import Floats, Ints
+from hte_dask.base.arrays import Floats, Ints
 from hte_dask.forest.kernels.compiling import kernel
 from hte_dask.forest.kernels.records import TREATMENT, WEIGHTED_OUTCOME, Plan
 from hte_dask.forest.kernels.vectors import (

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hte_dask.arrays import Ints
+from hte_dask.base.arrays import Ints
 from hte_dask.forest.kernels.compiling import kernel, signed
 from hte_dask.forest.kernels.records import Routes
 from hte_dask.forest.kernels.vectors import full, load, short_loop, store, where

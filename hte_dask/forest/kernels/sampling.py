@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hte_dask.arrays import Floats, Ints
+from hte_dask.base.arrays import Floats, Ints
 from hte_dask.forest.kernels.compiling import kernel, signed
 from hte_dask.forest.kernels.records import BAGGED, MIRRORED, TREATMENT, Plan, Sample, Scratch, Training
 from hte_dask.forest.kernels.vectors import load, short_loop, store

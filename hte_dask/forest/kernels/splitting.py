@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from hte_dask.arrays import Floats, Ints
+from hte_dask.base.arrays import Floats, Ints
 from hte_dask.forest.kernels.compiling import kernel, signed
 from hte_dask.forest.kernels.records import N_CODES, Scratch, Training
 from hte_dask.forest.kernels.relabeling import Node

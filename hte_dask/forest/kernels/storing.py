@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hte_dask.arrays import Floats, Ints
+from hte_dask.base.arrays import Floats, Ints
 from hte_dask.forest.kernels.compiling import entry_point
 from hte_dask.forest.kernels.growing import grow_tree
 from hte_dask.forest.kernels.records import Plan, Routes, Scratch, Training

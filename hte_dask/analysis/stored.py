@@ -1,0 +1,114 @@
+"""A study and the stores that keep its repetitions."""
+
+import html
+import os
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from hte_dask.analysis.reduction import Reduction, Step, reduce_repetitions
+from hte_dask.base.errors import StoreError
+from hte_dask.base.text import for_terminal
+from hte_dask.data.study import Study, load_study
+from hte_dask.store.records import Unusable
+from hte_dask.store.schema import Analysis
+from hte_dask.store.slots import Slot, slots_of
+from hte_dask.store.store import Store
+
+Location = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class StoredFit:
+    """Repeated out-of-fold predictions. It holds none of them in memory; each analysis reads them in turn."""
+
+    study: Study
+    analysis: Analysis
+    slots: Sequence[Slot]
+    n_cores: int | None = None
+    client: Any = None
+
+    @classmethod
+    def open(cls, path: Location, n_cores: int | None = None, client: Any = None) -> Self:
+        store = Store.open(path)
+        study = load_study(data=store.frame(), allow_no_covariates=True, **store.analysis.roles)
+        return cls(study, store.analysis, slots_of(store), n_cores, client)
+
+    @property
+    def M(self) -> int:
+        """The number of repetitions, finished or not."""
+        return len(self.slots)
+
+    @property
+    def K(self) -> int:
+        return self.analysis.n_folds
+
+    @property
+    def seeds(self) -> list[int]:
+        return list(dict.fromkeys(slot.key.seed for slot in self.slots))
+
+    @property
+    def seed(self) -> int:
+        return self.slots[0].key.seed
+
+    @property
+    def stores(self) -> list[Store]:
+        return list({store.path: store for slot in self.slots for store, _ in slot.copies}.values())
+
+    @property
+    def store(self) -> Path:
+        """The path of the store, or of the first one in a combined fit."""
+        return self.slots[0].copies[0][0].path
+
+    @property
+    def predicts_effects(self) -> bool:
+        return self.study.d is not None
+
+    def reduce(self, steps: Sequence[Step]) -> Reduction:
+        """Run `steps` on every sound repetition, reading each once."""
+        client = self.client if getattr(self.client, "status", None) == "running" else None
+        reduction = reduce_repetitions(steps, self.slots, self.analysis.n_units, self.n_cores, client)
+        report_unusable(reduction.unusable, self.M)
+        return reduction
+
+    def describe(self) -> list[str]:
+        """The design, a sentence per line."""
+        options, roles = self.analysis.options, self.study.roles
+        seeds = ", ".join(map(str, self.seeds[:5])) + ", ..." * (len(self.seeds) > 5)
+        lines = [
+            *self.study.account().split("\n"),
+            f"{self.M:,} repetition(s) of {self.K} folds, seed {seeds}.",
+        ]
+        if options is None:
+            return [*lines, "The predictions were computed elsewhere."]
+        method = f"Learners {', '.join(self.analysis.learners)}; {options['ensemble_strategy']} weights"
+        if self.predicts_effects:
+            source = "the treated share" if roles["prop_score"] is None else repr(roles["prop_score"])
+            method += f"; {options['metalearner'].upper()}-learner; probability of treatment: {source}"
+        return [*lines, method + "."]
+
+    def __repr__(self) -> str:
+        title = "Ensemble of predicted " + ("effects" if self.predicts_effects else "outcomes")
+        return "\n".join([title, *(f"  {for_terminal(line)}" for line in self.describe())])
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(repr(self))}</pre>"
+
+
+def damage_report(unusable: Sequence[Unusable], remedy: str = "Running the analysis again repairs them.") -> str:
+    """A sentence that names the damaged repetitions; empty if there are none."""
+    damaged = [f"repetition {found.key.number} ({found.damage})" for found in unusable if found.damage]
+    if not damaged:
+        return ""
+    more = f" and {len(damaged) - 5:,} more" * (len(damaged) > 5)
+    return f"Damaged and left out: {', '.join(damaged[:5])}{more}. {remedy}"
+
+
+def report_unusable(unusable: Sequence[Unusable], n_asked: int) -> None:
+    damage = damage_report(unusable)
+    if unusable and len(unusable) == n_asked:
+        raise StoreError(damage or "None of these repetitions has finished. Run the analysis again to compute them.")
+    if damage:
+        warnings.warn(damage, stacklevel=3)

@@ -1,0 +1,1 @@
+"""The command, pipeline files and the HTML report."""

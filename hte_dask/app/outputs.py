@@ -1,0 +1,47 @@
+"""Writing a result to the file that a user names."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from hte_dask.base.errors import InputError, listing
+from hte_dask.results.table import frame_to_csv, write_text
+
+ROW_ENDINGS = (".csv", ".parquet")
+TABLE_ENDINGS = (".csv", ".md", ".tex")
+PLOT_ENDINGS = (".png", ".pdf", ".svg")
+
+
+def check_destination(path: Path, endings: Sequence[str], inputs: Sequence[Path] = ()) -> None:
+    if path.suffix.lower() not in endings:
+        raise InputError(f"Cannot write {path.name}: its name must end in one of {listing(endings)}.")
+    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
+        raise InputError(f"Writing to {path} would overwrite the data. Choose another name.")
+
+
+def write_output(result: Any, path: Path) -> None:
+    """Per-row values as CSV or Parquet if the result has them; otherwise its table as CSV, Markdown or LaTeX."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    ending = path.suffix.lower()
+    rows = result if isinstance(result, pd.DataFrame | pd.Series) else getattr(result, "rows", None)
+    if rows is None or ending not in ROW_ENDINGS:
+        {".csv": result.to_csv, ".md": result.to_markdown, ".tex": result.to_latex}[ending](path)
+        return
+    rows = pd.DataFrame(rows).rename(columns=str)
+    if rows.index.names == [None]:
+        rows = rows.rename_axis("row")
+    if ending == ".parquet":
+        rows.to_parquet(path)
+    else:
+        write_text(frame_to_csv(rows, index=True), path)
+
+
+def write_plot(results: Sequence[Any], path: Path, by: str | None) -> None:
+    """The first result's plot, with any others beside it."""
+    from hte_dask.results.plots import draw_figure
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    grouping = {} if by is None else {"by": by}
+    draw_figure(lambda ax: results[0].plot(*results[1:], ax=ax, **grouping)).savefig(path, dpi=160, bbox_inches="tight")

@@ -1,0 +1,133 @@
+"""Reading a pipeline file and checking its tables, keys and paths."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import hte_dask
+from hte_dask.app import outputs
+from hte_dask.base.errors import InputError, listing, unknown_name
+from hte_dask.base.options import read_toml
+
+SOURCES = ("read_data", "simulate_trial", "generate_cre_dataset", "fetch_microcredit")
+ENSEMBLES = ("ensemble_hte", "ensemble_pred")
+ANALYSES = (
+    *("summary", "gates", "blp", "clan", "gavs", "blp_pred", "gates_restricted", "gavs_restricted"),
+    *("targeting", "subgroups", "learner_table", "convergence"),
+)
+PER_ROW = ("ite", "predict")
+ESTIMATORS = ("cate", "tmle", "causal_forest", "cre")
+_PLOTTED_BY_COLUMN = ("cate", "tmle", "causal_forest")
+_PATHS = ("data", "store", "report")
+_PATH_ARGUMENTS = ("new_data", "cache")
+# Arguments that the runner fills in.
+_SUPPLIED = {"fit", "data", "path", "store", "client"}
+
+
+@dataclass(frozen=True)
+class Call:
+    """One table: a function's name and arguments, and the files that its result goes to."""
+
+    name: str
+    arguments: dict[str, Any]
+    output: Path | None = None
+    plot: Path | None = None
+    plot_by: str | None = None
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        return _function(self.name)
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    calls: list[Call]
+    data: Path | None
+    store: Path | None
+    report: Path | None
+
+    def among(self, *kinds: tuple[str, ...]) -> list[Call]:
+        return [call for call in self.calls if any(call.name in kind for kind in kinds)]
+
+
+def read_pipeline(path: Path, data: Path | None = None, store: Path | None = None) -> Pipeline:
+    """Paths in the file are relative to it; `data` and `store` replace its own."""
+    content = read_toml(path, "pipeline file")
+    paths = {name: _path(path.parent, name, content.pop(name, None)) for name in _PATHS}
+    calls = []
+    known = (*SOURCES, *ENSEMBLES, *ANALYSES, *PER_ROW, *ESTIMATORS)
+    for name, tables in content.items():
+        if name not in known:
+            raise unknown_name(f"table or key in {path.name}:", name, (*_PATHS, *known))
+        calls += [_call(path.parent, name, table) for table in (tables if isinstance(tables, list) else [tables])]
+    pipeline = Pipeline(calls, data or paths["data"], store or paths["store"], paths["report"])
+    _check_structure(pipeline)
+    _check_destinations(pipeline)
+    return pipeline
+
+
+def _function(name: str) -> Callable[..., Any]:
+    return getattr(hte_dask.datasets if name == "fetch_microcredit" else hte_dask, name)
+
+
+def _path(folder: Path, key: str, value: Any) -> Path | None:
+    if value is not None and not isinstance(value, str):
+        raise InputError(f"`{key}` must be a path in quotes, not {value!r}.")
+    return None if value is None else folder / Path(value).expanduser()
+
+
+def _call(folder: Path, name: str, table: Any) -> Call:
+    if not isinstance(table, dict):
+        raise InputError(f"`{name}` must be a table, written [{name}] or [[{name}]].")
+    function = _function(name)
+    parameters = {
+        key: parameter
+        for source in (getattr(function, "options_of", function), function)
+        for key, parameter in inspect.signature(source).parameters.items()
+        if parameter.kind is not parameter.VAR_KEYWORD and key not in _SUPPLIED
+    }
+    extra = [] if name in SOURCES + ENSEMBLES else ["output"] + ["plot"] * (name not in PER_ROW)
+    if name in _PLOTTED_BY_COLUMN:
+        extra.append("plot_by")
+    for key in table:
+        if key in _PATHS:
+            raise InputError(f"`{key}` belongs at the top of the file, above every table, not in [{name}].")
+        if key not in parameters and key not in extra:
+            raise unknown_name(f"key in [{name}]:", key, [*parameters, *extra])
+    needed = [key for key, parameter in parameters.items() if parameter.default is parameter.empty]
+    if absent := [key for key in needed + ["output"] * (name in PER_ROW) if key not in table]:
+        raise InputError(f"[{name}] needs {listing(absent)}.")
+    arguments = {k: _path(folder, k, v) if k in _PATH_ARGUMENTS else v for k, v in table.items() if k not in extra}
+    output, plot = (_path(folder, key, table.get(key)) for key in ("output", "plot"))
+    return Call(name, arguments, output, plot, table.get("plot_by"))
+
+
+def _check_structure(pipeline: Pipeline) -> None:
+    for kind in (SOURCES, ENSEMBLES):
+        if len(calls := pipeline.among(kind)) > 1:
+            raise InputError(f"A pipeline has at most one of {listing(kind)}; this one has {len(calls)}.")
+    if not pipeline.among(ENSEMBLES):
+        if analyses := pipeline.among(ANALYSES, PER_ROW):
+            if pipeline.store is None:
+                raise InputError(f"[{analyses[0].name}] needs [ensemble_hte] or [ensemble_pred], or a `store` to open.")
+        elif not pipeline.among(ESTIMATORS):
+            raise InputError(f"The pipeline has nothing to run. Add one of {listing(ENSEMBLES + ESTIMATORS)}.")
+
+
+def _check_destinations(pipeline: Pipeline) -> None:
+    inputs = [path for path in (pipeline.data, *(call.arguments.get("new_data") for call in pipeline.calls)) if path]
+    if pipeline.report:
+        outputs.check_destination(pipeline.report, (".html", ".htm"), inputs)
+    writers: dict[Path, Call] = {}
+    for call in pipeline.calls:
+        endings = outputs.ROW_ENDINGS * (call.name in PER_ROW + ESTIMATORS) + outputs.TABLE_ENDINGS * (
+            call.name not in PER_ROW
+        )
+        for path, allowed in ((call.output, endings), (call.plot, outputs.PLOT_ENDINGS)):
+            if path is not None:
+                outputs.check_destination(path, list(dict.fromkeys(allowed)), inputs)
+                first = writers.setdefault(path.resolve(), call)
+                if first is not call and not (path == call.plot and first.name == call.name == "cate"):
+                    raise InputError(f"Two tables write to {path.name}. Only [[cate]] tables can share a plot.")

@@ -1,0 +1,152 @@
+"""Running a pipeline. Whatever can be checked is checked before the first fit."""
+
+from collections import Counter
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import hte_dask
+from hte_dask.analysis.plan import together
+from hte_dask.app import outputs
+from hte_dask.app.pipeline import ANALYSES, ENSEMBLES, ESTIMATORS, PER_ROW, SOURCES, Call, Pipeline
+from hte_dask.base.errors import InputError
+from hte_dask.base.planning import plan_of
+from hte_dask.data.columns import find_name
+from hte_dask.data.files import read_data
+from hte_dask.data.study import ROLES, load_study
+from hte_dask.engine.cluster_config import ClusterConfig
+from hte_dask.engine.progress import say
+from hte_dask.engine.workers import count_cores
+from hte_dask.estimators.ensemble.fit import Fit
+from hte_dask.estimators.ensemble.projection import project_run
+from hte_dask.estimators.ensemble.running import Run
+from hte_dask.results.table import Table
+
+
+def run_pipeline(pipeline: Pipeline, cluster: Path | None = None, n_cores: int | None = None) -> dict[str, Any]:
+    """Fit, analyse and write the files. Returns the tables by name; a repeated name gets _2, _3 and so on."""
+    if pipeline.among(ENSEMBLES) and not pipeline.among(ANALYSES):
+        pipeline = replace(pipeline, calls=[*pipeline.calls, Call("summary", {})])
+    frame, run = _prepare(pipeline, n_cores)
+    if run and cluster and pipeline.store is None and ClusterConfig.load(cluster).kind != "local":
+        raise InputError("A run on a cluster needs a store that its workers can reach. Add --store.")
+    done: list[tuple[Call, Any]] = []
+    with connect(cluster) as client:
+        fit = None
+        if run is not None:
+            fit = replace(run, client=client).run()
+        elif pipeline.store is not None and pipeline.among(ANALYSES, PER_ROW):
+            fit = hte_dask.open_fit(pipeline.store, n_cores=n_cores, client=client)
+        if fit is not None:
+            done += _analyse(pipeline, fit)
+        for call in pipeline.among(ESTIMATORS):
+            done.append((call, call.function(data=frame, client=client, **_with_cores(call, n_cores))))
+    tables = [(call, result) for call, result in done if not isinstance(result, pd.DataFrame | pd.Series)]
+    _write_files(done)
+    if pipeline.report is not None:
+        _write_report(pipeline.report, fit, tables)
+    return dict(zip(_numbered([call.name for call, _ in tables]), (result for _, result in tables), strict=True))
+
+
+def run_partition(pipeline: Pipeline, index: int, count: int, n_cores: int | None = None) -> None:
+    """Fill every `count`-th repetition, starting at `index`, as one task of a job array."""
+    replace(_ensemble_run(pipeline, n_cores, "A partition"), partition=(index, count)).run()
+
+
+def project(pipeline: Pipeline, cluster: Path | None = None, n_cores: int | None = None) -> Table:
+    """What the pipeline's repetitions would cost. No job is submitted and nothing is stored."""
+    run = _ensemble_run(pipeline, n_cores, "A dry run")
+    if cluster is None:
+        return project_run(run, count_cores(run.n_cores), count_cores(run.n_cores))
+    config = ClusterConfig.load(cluster)
+    return project_run(run, config.n_workers * config.cores, config.cores)
+
+
+def connect(cluster: Path | None) -> AbstractContextManager[Any]:
+    """A client for the cluster file, or None for this process's threads."""
+    return nullcontext() if cluster is None else hte_dask.open_cluster(cluster)
+
+
+def _ensemble_run(pipeline: Pipeline, n_cores: int | None, what: str) -> Run:
+    run = _prepare(pipeline, n_cores)[1] if pipeline.among(ENSEMBLES) else None
+    if run is None:
+        raise InputError(f"{what} is about repetitions, so it needs [ensemble_hte] or [ensemble_pred].")
+    return run
+
+
+def _prepare(pipeline: Pipeline, n_cores: int | None) -> tuple[Any, Run | None]:
+    if not pipeline.among(ENSEMBLES, ESTIMATORS):
+        return None, None
+    frame, run = _load(pipeline), None
+    for call in pipeline.among(ENSEMBLES):
+        run = plan_of(call.function, data=frame, store=pipeline.store, **_with_cores(call, n_cores))
+        for analysis in pipeline.among(ANALYSES):
+            plan_of(analysis.function, run.empty_fit, **analysis.arguments)
+        for prediction in pipeline.among(("predict",)):
+            run.study.encoder.transform(read_data(prediction.arguments["new_data"]))
+    for position, call in enumerate(pipeline.among(ESTIMATORS)):
+        if call.plot_by is not None:
+            find_name(frame, call.plot_by, "plot_by")
+        # The first to run checks its own columns soon enough.
+        if run is not None or position:
+            roles: dict[str, Any] = {"D": call.arguments.get("treatment")} | {
+                k: v for k, v in call.arguments.items() if k in ROLES
+            }
+            load_study(roles.pop("Y", None), data=frame, **roles)
+    return frame, run
+
+
+def _load(pipeline: Pipeline) -> pd.DataFrame:
+    source = next(iter(pipeline.among(SOURCES)), Call("read_data", {}))
+    if pipeline.data is not None:
+        return read_data(pipeline.data, **(source.arguments if source.name == "read_data" else {}))
+    if source.name == "read_data":
+        raise InputError('The pipeline names no data. Add `data = "FILE"` at its top, or pass --data.')
+    return source.function(**source.arguments)
+
+
+def _with_cores(call: Call, n_cores: int | None) -> dict[str, Any]:
+    return call.arguments if n_cores is None else {**call.arguments, "n_cores": n_cores}
+
+
+def _analyse(pipeline: Pipeline, fit: Fit) -> list[tuple[Call, Any]]:
+    calls = pipeline.among(ANALYSES)
+    results = together(fit, [plan_of(call.function, fit, **call.arguments) for call in calls]).run() if calls else []
+    per_row = [(call, call.function(fit, **call.arguments)) for call in pipeline.among(PER_ROW)]
+    return [*zip(calls, results, strict=True), *per_row]
+
+
+def _write_files(done: list[tuple[Call, Any]]) -> None:
+    plots: dict[Path, list[tuple[Call, Any]]] = {}
+    for call, result in done:
+        if call.output is not None:
+            outputs.write_output(result, call.output)
+            say(f"Wrote {call.output}")
+        if call.plot is not None:
+            plots.setdefault(call.plot, []).append((call, result))
+    for path, sharing in plots.items():
+        by = next((call.plot_by for call, _ in sharing if call.plot_by), None)
+        outputs.write_plot([result for _, result in sharing], path, by)
+        say(f"Wrote {path}")
+
+
+def _write_report(path: Path, fit: Fit | None, tables: list[tuple[Call, Any]]) -> None:
+    results = [table for _, result in tables for table in getattr(result, "tables", {"": result}).values()]
+    settings = {
+        name: call.arguments | ({"seed": result.seed} if call.name in ESTIMATORS else {})
+        for name, (call, result) in zip(_numbered([call.name for call, _ in tables]), tables, strict=True)
+    }
+    hte_dask.write_report(fit, path, results, settings={name: part for name, part in settings.items() if part})
+    say(f"Wrote {path}")
+
+
+def _numbered(names: list[str]) -> list[str]:
+    seen: Counter[str] = Counter()
+    numbered = []
+    for name in names:
+        seen[name] += 1
+        numbered.append(name if seen[name] == 1 else f"{name}_{seen[name]}")
+    return numbered

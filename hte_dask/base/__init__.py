@@ -1,0 +1,1 @@
+"""Errors, seeds, options, limits and text: what every layer may use."""

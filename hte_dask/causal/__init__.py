@@ -1,0 +1,1 @@
+"""The route that every estimator takes: assignment, nuisances, scores and their diagnostics."""

@@ -1,0 +1,94 @@
+"""Mixing the learners' predictions, with weights that never saw the row they are applied to."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from hte_dask.base.arrays import Floats, Ints, Mask
+from hte_dask.causal.metalearners import Trial
+from hte_dask.stats.regression import least_squares, with_intercept
+
+
+class Mix(NamedTuple):
+    """A value for each row, and each learner's mean weight."""
+
+    values: Floats
+    weights: Floats
+
+
+def plain_mean(predictions: Floats) -> Mix:
+    return Mix(predictions.mean(axis=1), np.full(predictions.shape[1], 1 / predictions.shape[1]))
+
+
+def stack_outcomes(y: Floats, predictions: Floats, rows: Mask, second_fold: Ints) -> Mix:
+    """Least squares of `y` on a constant and the `predictions`, fitted on `rows` of the other second folds."""
+    level = y[rows].mean()
+    design = with_intercept(predictions - level)
+    mix = _cross_fit(design, rows, second_fold, lambda train: least_squares(design[train], y[train] - level))
+    return Mix(mix.values + level, mix.weights[1:])
+
+
+def convex_mix(
+    trial: Trial, centred: Floats, baselines: Floats, average_effect: float, rows: Mask, second_fold: Ints
+) -> Mix:
+    """Non-negative weights that sum to one on the centred scores, plus the average effect.
+
+    Free coefficients could flip a noise score's sign to fit the data, and on raw scores they would add a
+    different multiple of the average effect to each second fold.
+    """
+    from scipy.optimize import nnls
+
+    y, free, slopes, weight = _effect_regression(trial, centred, baselines, rows)
+    varies = centred.any(axis=0)
+    if not varies.any():
+        return Mix(np.full(len(y), average_effect), plain_mean(centred).weights)
+    targets = np.column_stack([slopes[:, varies], y])
+
+    def fit(train: Mask) -> Floats:
+        weights = varies.astype(float)
+        if varies.sum() > 1:
+            own, left = free[train], targets[train]
+            left -= own @ least_squares(own, left, weight[train])
+            left *= np.sqrt(weight[train])[:, None] / (np.abs(left).max() or 1)
+            coefficients = nnls(left[:, :-1], left[:, -1])[0]
+            if coefficients.any():
+                weights[varies] = coefficients
+        return weights / weights.sum()
+
+    mix = _cross_fit(centred, rows, second_fold, fit)
+    return Mix(mix.values + average_effect, mix.weights)
+
+
+def unconstrained_mix(
+    trial: Trial, scores: Floats, centred: Floats, baselines: Floats, rows: Mask, second_fold: Ints
+) -> Mix:
+    """ensembleHTE's rule: the free coefficients of the centred scores, times the raw scores."""
+    y, free, slopes, weight = _effect_regression(trial, centred, baselines, rows)
+    design = np.hstack([free, slopes])
+    return _cross_fit(
+        scores,
+        rows,
+        second_fold,
+        lambda train: least_squares(design[train], y[train], weight[train])[free.shape[1] :],
+    )
+
+
+def _effect_regression(
+    trial: Trial, centred: Floats, baselines: Floats, rows: Mask
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """The outcome, the columns with free coefficients, the scores' columns and the regression weights."""
+    w_residual = trial.d - trial.p
+    free = with_intercept(w_residual, baselines)
+    y = trial.sample.y - trial.sample.y[rows].mean()
+    return y, free, w_residual[:, None] * centred, 1 / (trial.p * (1 - trial.p))
+
+
+def _cross_fit(columns: Floats, rows: Mask, second_fold: Ints, fit: Callable[[Mask], Floats]) -> Mix:
+    values, weights = np.empty(len(columns)), []
+    for value in np.flatnonzero(np.bincount(second_fold)):
+        held_out = second_fold == value
+        weights.append(fit(rows & ~held_out))
+        # Summed row by row, because BLAS rounds the last rows differently and would break ties by position.
+        values[held_out] = (columns[held_out] * weights[-1]).sum(axis=1)
+    return Mix(values, np.mean(weights, axis=0))

@@ -1,0 +1,1 @@
+"""The forests as estimators: `CausalForest`, `RegressionForest` and `causal_forest`."""

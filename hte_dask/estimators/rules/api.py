@@ -1,0 +1,142 @@
+"""The Causal Rule Ensemble: find rules on some rows, and estimate their effects on the others."""
+
+from functools import partial
+from typing import Any
+
+from hte_dask.base.errors import InputError
+from hte_dask.base.seeds import derive_seed, resolve_seed
+from hte_dask.engine.tasks import run_tasks
+from hte_dask.engine.workers import open_workers
+from hte_dask.estimators.inputs import announce, load_two_arms
+from hte_dask.estimators.rules import inputs
+from hte_dask.estimators.rules.discovery import discover
+from hte_dask.estimators.rules.effects import Observations, RowEffects
+from hte_dask.estimators.rules.estimation import estimate
+from hte_dask.estimators.rules.grid import Grid, Target
+from hte_dask.estimators.rules.options import CreOptions
+from hte_dask.estimators.rules.result import RuleEnsemble
+from hte_dask.estimators.rules.wording import Wording
+
+
+def cre(
+    Y: Any = None,
+    D: Any = None,
+    X: Any = None,
+    data: Any = None,
+    *,
+    treatment: Any = None,
+    prop_score: Any = None,
+    treated: Any = None,
+    control: Any = None,
+    train_idx: Any = None,
+    se_cluster_id: Any = None,
+    ratio_dis: float = 0.5,
+    ite_method: str = "aipw",
+    ite: Any = None,
+    offset: Any = None,
+    learner_ps: Any = "xgboost",
+    learner_y: Any = "xgboost",
+    learner_params: dict[str, dict[str, Any]] | None = None,
+    n_folds: int = 3,
+    intervention_vars: Any = None,
+    ntrees: int = 20,
+    max_depth: int = 3,
+    node_size: int = 20,
+    max_rules: int = 50,
+    t_decay: float = 0.025,
+    t_ext: float = 0.01,
+    t_corr: float = 1,
+    stability_selection: str = "vanilla",
+    cutoff: float = 0.9,
+    pfer: float = 1,
+    B: int = 20,
+    subsample: float = 0.5,
+    refine: bool = True,
+    t_pvalue: float = 0.05,
+    bootstrap: int | None = None,
+    seed: int | None = None,
+    n_cores: int | None = None,
+    client: Any = None,
+    progress: bool = True,
+) -> RuleEnsemble:
+    """Write the treatment effect as its average plus a few readable rules.
+
+    The Causal Rule Ensemble (Bargagli-Stoffi, Cadei, Lee and Dominici 2023) finds rules on the discovery rows.
+    On the other rows it regresses cross-fitted AIPW scores on the centred rules: the intercept is the average
+    effect, and a slope is what its rule adds, the other rules held fixed. The intervals hold for whichever
+    rules were found, if the covariates include every confounder. Finding no rule is a normal result.
+
+    Parameters
+    ----------
+    Y, D, X, data
+        Outcome, treatment and covariates, as columns of `data` or as values. `Y` may be a formula, and
+        `treatment` is another name for `D`.
+    prop_score
+        The known probability of treatment. Without it, `learner_ps` estimates it.
+    treated, control
+        The labels of the two arms, unless they are 0/1 or yes/no.
+    train_idx
+        The rows to analyse. The others still get an effect in `.rows`.
+    se_cluster_id
+        Clusters, which stay whole in every split and are the units of the standard errors.
+    ratio_dis
+        The share of the rows, or clusters, that discovers rules.
+    ite_method
+        The per-row effects that propose rules: "aipw", "cf", "bart", "slearner", "tlearner", "xlearner" or
+        "tpoisson".
+    ite
+        The user's own per-row effects. They replace every model, and the intervals treat them as data.
+    offset
+        For "tpoisson", each row's exposure (not its log). Effects are then differences in rates.
+    learner_ps, learner_y, learner_params, n_folds
+        The learners of the propensity and the outcome, parameters by learner name, and cross-fitting folds.
+    intervention_vars
+        The only covariates that rules may use. All of `X` still adjusts for confounding.
+    ntrees, max_depth, node_size, max_rules
+        The trees whose paths are the candidates, and how many of the most frequent paths are kept.
+    t_decay, t_ext, t_corr
+        Drop a condition whose removal raises its rule's error by less than the share `t_decay`, a rule that
+        holds for under `t_ext` of the rows or all but that share, and one of two correlated at `t_corr`.
+    stability_selection, cutoff, pfer, B, subsample
+        "vanilla" keeps the rules that the lasso picks in `cutoff` of `B` subsamples; "error_control" also
+        bounds the expected number of false picks by `pfer`; "no" is one cross-validated lasso.
+    refine
+        Merge, shorten and swap the selected rules while the extended BIC improves.
+    t_pvalue
+        Drop rules with a larger p-value on the discovery rows.
+    bootstrap
+        Take standard errors from this many resamples instead of the robust formula.
+    seed, n_cores, client, progress
+        The result depends on the seed, which it records, and not on the cores or the Dask client.
+    """
+    given = {**locals(), "bootstrap": bootstrap or 0}
+    options = CreOptions(**{name: given[name] for name in CreOptions.model_fields})
+    if ite is not None and (ite_method != "aipw" or offset is not None):
+        raise InputError("`ite` replaces the estimated effects, so it takes no `ite_method` or `offset`.")
+    seed = resolve_seed(seed)
+    roles = ("prop_score", "treated", "control", "train_idx", "se_cluster_id")
+    study = load_two_arms(Y, D, treatment, X, data, 1, **{role: given[role] for role in roles})
+    features = inputs.rule_features(study, intervention_vars, {"ite": ite, "offset": offset})
+    source = (
+        Observations.of(study, inputs.read_exposure(study, offset, options.ite_method), options)
+        if ite is None
+        else RowEffects.as_given(inputs.row_values(study, ite, "ite"))
+    )
+    split = inputs.Split.draw(study, options.ratio_dis, seed)
+    workers = {"n_cores": n_cores, "client": client}
+    run = partial(run_tasks, **workers)
+    # Opened here so that the steps between the tasks also do their sums on one thread.
+    with open_workers(**workers):
+        announce(study, source.models.learners if isinstance(source, Observations) else [], progress)
+        if isinstance(source, Observations):
+            seen = source.take(split.discovery).cross_fit(derive_seed(seed, "discovery"), **workers)
+            # No outcome of the inference rows may reach discovery, but their models may learn from all rows.
+            everyone = source.cross_fit(derive_seed(seed, "inference"), propose=False, **workers)
+        else:
+            seen, everyone = source.take(split.discovery), source
+        grid = Grid.learn(study.X[:, features][study.train])
+        target = Target(grid.take(split.discovery), seen.scores, seen.precision, split.clusters_of(split.discovery))
+        paths, counts = discover(target, seen.effects, options, seed, run)
+        wording = Wording(study, features, grid)
+        rules = [wording.rule(wording.plainest(path)) for path in paths]
+        return estimate(study, split, rules, everyone, counts=counts, options=options, seed=seed, run=run)

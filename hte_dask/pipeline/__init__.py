@@ -1,1 +1,0 @@
-"""Pipeline files: each table is a call of the public function of its name."""

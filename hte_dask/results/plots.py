@@ -1,0 +1,127 @@
+"""Drawing that several results share. Every function takes and returns Matplotlib axes."""
+
+import textwrap
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from hte_dask.base.text import for_plot
+
+# Told apart with any kind of colour blindness.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00")
+GREY = "#666666"
+FIGURE_SIZE = (6.4, 4.0)
+
+
+def prepare_axes(ax: Axes | None, title: str = "", xlabel: str = "", ylabel: str = "") -> Axes:
+    """The given axes, or new ones, labelled in the common style."""
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        ax = plt.subplots(figsize=FIGURE_SIZE, layout="constrained")[1]
+    ax.set_title(wrap_label(title, 52), loc="left", fontsize=11)
+    ax.set_xlabel(wrap_label(xlabel, 60))
+    ax.set_ylabel(wrap_label(ylabel, 42))
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def wrap_label(label: object, width: int) -> str:
+    return "\n".join(map(for_plot, textwrap.wrap(str(label), width)))
+
+
+def draw_intervals(ax: Axes, at: Any, rows: pd.DataFrame, *, horizontal: bool = False, **style: Any) -> None:
+    """A dot and an interval for each row of a tidy table, at the positions `at`."""
+    estimate = rows["estimate"].to_numpy()
+    reach = np.abs([estimate - rows["conf_low"].to_numpy(), rows["conf_high"].to_numpy() - estimate])
+    style = {"fmt": "o", "capsize": 3, "color": COLOURS[0], **style}
+    if horizontal:
+        ax.errorbar(estimate, at, xerr=reach, **style)
+    else:
+        ax.errorbar(at, estimate, yerr=reach, **style)
+
+
+def plot_ranges(
+    rows: pd.DataFrame,
+    ax: Axes | None = None,
+    *,
+    title: str = "",
+    xlabel: str = "Estimate with 95% interval",
+    labels: str = "term",
+) -> Axes:
+    """A horizontal interval for each row of a tidy table, first row on top, with a line at zero."""
+    ax = prepare_axes(ax, title, xlabel)
+    ax.axvline(0, color=GREY, linewidth=0.8)
+    draw_intervals(ax, np.arange(len(rows)), rows, horizontal=True)
+    ax.set_yticks(np.arange(len(rows)), [wrap_label(label, 32) for label in rows[labels]])
+    ax.set_ylim(max(len(rows), 1) - 0.5, -0.5)
+    return ax
+
+
+def plot_groups(tidy: pd.DataFrame, ax: Axes | None, title: str, xlabel: str, ylabel: str) -> Axes:
+    """Sorted groups with the overall line; two strategies stand side by side."""
+    ax = prepare_axes(ax, title, xlabel, ylabel)
+    compared = "strategy" in tidy
+    series = (
+        dict(list(tidy[tidy["strategy"] != "difference"].groupby("strategy", sort=False)))
+        if compared
+        else {"group": tidy}
+    )
+    for at, (name, rows) in enumerate(series.items()):
+        groups = rows[rows["term"].str.startswith("group_")]
+        positions = np.arange(1, len(groups) + 1)
+        shift = 0.2 * (at - 0.5) * compared
+        draw_intervals(ax, positions + shift, groups, color=COLOURS[at], fmt="os"[at], label=f"{name}, 95% interval")
+    overall = tidy[tidy["term"] == "all"].iloc[0]
+    ax.axhspan(overall["conf_low"], overall["conf_high"], color=GREY, alpha=0.12, linewidth=0)
+    ax.axhline(overall["estimate"], color=GREY, linestyle="--", linewidth=1, label="overall")
+    if ax.get_ylim()[0] < 0 < ax.get_ylim()[1]:
+        ax.axhline(0, color="black", linewidth=0.8)
+    ax.set_xticks(positions, ["1\nlowest", *map(str, positions[1:-1]), f"{positions[-1]}\nhighest"])
+    ax.set_xlim(0.5, positions[-1] + 0.5)
+    ax.legend(frameon=False, fontsize=9)
+    return ax
+
+
+def plot_level_and_slope(tidy: pd.DataFrame, ax: Axes | None, title: str, outcome: str) -> Axes:
+    """Two coefficients in different units: the first on the left scale, the second on the right, zeros aligned."""
+    ax = prepare_axes(ax, title, ylabel=f"{tidy['term'][0]}, in units of {outcome}")
+    reach = tidy[["conf_low", "conf_high"]].abs().max(axis="columns").fillna(1).replace(0, 1)
+    factor = reach[0] / reach[1]
+    draw_intervals(ax, [0], tidy[:1])
+    draw_intervals(ax, [1], tidy[1:].drop(columns="term") * factor, color=COLOURS[1])
+    right = ax.secondary_yaxis("right", functions=(lambda y: y / factor, lambda y: y * factor))
+    right.set_ylabel(f"{tidy['term'][1]}, a slope", color=COLOURS[1])
+    ax.yaxis.label.set_color(COLOURS[0])
+    ax.axhline(0, color="black", linewidth=0.8)
+    ax.set_xticks([0, 1], tidy["term"])
+    ax.set_xlim(-0.6, 1.6)
+    ax.set_xlabel("Estimate with 95% interval")
+    return ax
+
+
+def plot_band(x: Any, rows: pd.DataFrame, ax: Axes | None, title: str, xlabel: str, ylabel: str, line: str) -> Axes:
+    """A curve of estimates inside the band of their intervals."""
+    ax = prepare_axes(ax, title, xlabel, ylabel)
+    ax.fill_between(x, rows["conf_low"], rows["conf_high"], color=COLOURS[0], alpha=0.2, linewidth=0)
+    ax.plot(x, rows["estimate"], line, color=COLOURS[0])
+    return ax
+
+
+def plot_bars(labels: Any, lengths: Any, ax: Axes | None, title: str, xlabel: str) -> Axes:
+    ax = prepare_axes(ax, title, xlabel)
+    ax.barh(np.arange(len(labels)), lengths, height=0.6, color=COLOURS[0])
+    ax.set_yticks(np.arange(len(labels)), [wrap_label(label, 32) for label in labels])
+    ax.invert_yaxis()
+    return ax
+
+
+def draw_figure(draw: Callable[[Axes], Any], size: tuple[float, float] = FIGURE_SIZE) -> Figure:
+    """A figure for a file, made without pyplot, so it needs no display and leaves none open."""
+    figure = Figure(figsize=size, layout="constrained")
+    draw(figure.subplots())
+    return figure

@@ -1,0 +1,1 @@
+"""Statistics with no notion of a study: arrays in, arrays out."""

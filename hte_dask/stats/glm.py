@@ -1,0 +1,89 @@
+"""Generalised linear models by Newton's method, small enough to call thousands of times."""
+
+from typing import Literal
+
+import numpy as np
+from scipy.special import expit
+
+from hte_dask.base.arrays import Floats
+from hte_dask.stats.regression import gram_inverse
+
+Family = Literal["gaussian", "binomial", "poisson"]
+
+# A block of the design with this many cells stays in the processor's cache.
+_BLOCK_CELLS = 50_000
+
+
+def glm_mean(linear: Floats, family: Family) -> Floats:
+    """The expected outcome at a linear predictor."""
+    if family == "gaussian":
+        return linear
+    return expit(linear) if family == "binomial" else np.exp(np.minimum(linear, 300))
+
+
+def glm_loss(linear: Floats, y: Floats, weights: Floats, family: Family) -> float:
+    """The negative log-likelihood, up to a term without the coefficients."""
+    if family == "gaussian":
+        return float(weights @ (y - linear) ** 2 / 2)
+    if family == "poisson":
+        return float(weights @ (glm_mean(linear, family) - y * linear))
+    return float(weights @ (np.maximum(linear, 0) + np.log1p(np.exp(-np.abs(linear))) - y * linear))
+
+
+def glm_derivatives(
+    design: Floats, linear: Floats, y: Floats, weights: Floats, family: Family
+) -> tuple[Floats, Floats]:
+    """The log-likelihood's gradient and the information matrix, at a linear predictor."""
+    mean = glm_mean(linear, family)
+    curvature = weights if family == "gaussian" else weights * mean * (1 - mean if family == "binomial" else 1)
+    root, residual = np.sqrt(curvature), weights * (y - mean)
+    width = design.shape[1]
+    gradient, information = np.zeros(width), np.zeros((width, width))
+    block_rows = max(_BLOCK_CELLS // width, 2 * width)
+    for start in range(0, len(y), block_rows):
+        rows = slice(start, start + block_rows)
+        gradient += residual[rows] @ design[rows]
+        rooted = design[rows] * root[rows, None]
+        information += rooted.T @ rooted
+    return gradient, information
+
+
+def fit_glm(
+    design: Floats,
+    y: Floats,
+    family: Family,
+    *,
+    weights: Floats | None = None,
+    offset: Floats | float = 0.0,
+    penalty: Floats | float = 0.0,
+    start: Floats | None = None,
+    tolerance: float = 1e-10,
+) -> Floats:
+    """Coefficients that minimise the loss plus half of `penalty` times their squares.
+
+    A binomial `y` may be a share. Collinear columns and perfect separation give finite coefficients.
+    """
+    weights = np.ones(len(y)) if weights is None else weights
+    ridge = np.broadcast_to(penalty, design.shape[1])
+    coefficients = np.zeros(design.shape[1]) if start is None else start
+
+    def evaluate(candidate: Floats) -> tuple[Floats, float]:
+        linear = design @ candidate + offset
+        return linear, glm_loss(linear, y, weights, family) + float(ridge @ candidate**2) / 2
+
+    linear, loss = evaluate(coefficients)
+    for _ in range(50):
+        gradient, information = glm_derivatives(design, linear, y, weights, family)
+        gradient -= ridge * coefficients
+        step = gram_inverse(information + np.diag(ridge))[0] @ gradient
+        if family == "gaussian" or step @ gradient < tolerance * (abs(loss) + 0.1):
+            return coefficients + step
+        for _ in range(60):
+            linear, new_loss = evaluate(coefficients + step)
+            if new_loss <= loss:
+                break
+            step = step / 2
+        else:
+            break
+        coefficients, loss = coefficients + step, new_loss
+    return coefficients

@@ -1,1 +1,0 @@
-"""Stand-alone metalearners, TMLE and AIPW."""
