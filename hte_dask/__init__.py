@@ -6,7 +6,7 @@ Public names load on first use, which keeps ``import hte_dask`` and ``hte-dask -
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _NAMES_BY_MODULE = {
     "analysis.blp": ["blp", "blp_pred"],
