@@ -1,6 +1,5 @@
 """Reading a pipeline file and checking its tables, keys and paths."""
 
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 import hte_dask
 from hte_dask.app import outputs
 from hte_dask.base.errors import InputError, listing, unknown_name
-from hte_dask.base.options import read_toml
+from hte_dask.base.options import keywords_of, read_toml
 
 SOURCES = ("read_data", "simulate_trial", "generate_cre_dataset", "fetch_microcredit")
 ENSEMBLES = ("ensemble_hte", "ensemble_pred")
@@ -82,12 +81,8 @@ def _call(folder: Path, name: str, table: Any) -> Call:
     if not isinstance(table, dict):
         raise InputError(f"`{name}` must be a table, written [{name}] or [[{name}]].")
     function = _function(name)
-    parameters = {
-        key: parameter
-        for source in (getattr(function, "options_of", function), function)
-        for key, parameter in inspect.signature(source).parameters.items()
-        if parameter.kind is not parameter.VAR_KEYWORD and key not in _SUPPLIED
-    }
+    keywords = keywords_of(getattr(function, "options_of", function)) | keywords_of(function)
+    parameters = {key: is_needed for key, is_needed in keywords.items() if key not in _SUPPLIED}
     extra = [] if name in SOURCES + ENSEMBLES else ["output"] + ["plot"] * (name not in PER_ROW)
     if name in _PLOTTED_BY_COLUMN:
         extra.append("plot_by")
@@ -96,7 +91,7 @@ def _call(folder: Path, name: str, table: Any) -> Call:
             raise InputError(f"`{key}` belongs at the top of the file, above every table, not in [{name}].")
         if key not in parameters and key not in extra:
             raise unknown_name(f"key in [{name}]:", key, [*parameters, *extra])
-    needed = [key for key, parameter in parameters.items() if parameter.default is parameter.empty]
+    needed = [key for key, is_needed in parameters.items() if is_needed]
     if absent := [key for key in needed + ["output"] * (name in PER_ROW) if key not in table]:
         raise InputError(f"[{name}] needs {listing(absent)}.")
     arguments = {k: _path(folder, k, v) if k in _PATH_ARGUMENTS else v for k, v in table.items() if k not in extra}

@@ -1,9 +1,11 @@
 """Options from calls and TOML files. A mistake in them is one `InputError`."""
 
+import inspect
 import os
 import tomllib
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -34,3 +36,21 @@ def read_toml(path: str | os.PathLike[str], kind: str) -> dict[str, Any]:
         return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read the {kind} {path}: {getattr(error, 'strerror', error)}.") from error
+
+
+def check_keywords(given: Iterable[str], declared: Any) -> None:
+    """Refuse a keyword that the `TypedDict` behind a function's ``**options`` does not declare."""
+    for name in given:
+        if name not in declared.__annotations__:
+            raise unknown_name("option", name, declared.__annotations__)
+
+
+def keywords_of(function: Callable[..., Any]) -> dict[str, bool]:
+    """Each keyword that `function` takes, those of its ``**options`` included, and whether it is needed."""
+    keywords = {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.kind is not parameter.VAR_KEYWORD:
+            keywords[name] = parameter.default is parameter.empty
+        elif unpacked := get_args(parameter.annotation):
+            keywords |= dict.fromkeys(unpacked[0].__annotations__, False)
+    return keywords

@@ -1,16 +1,18 @@
 """The one way in for every estimator: the user's arguments become a checked `Study`."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 
 from hte_dask.base.arrays import Floats, Ints, Mask
 from hte_dask.base.errors import InputError, listing, unknown_name
+from hte_dask.base.options import check_keywords
 from hte_dask.base.text import format_number
 from hte_dask.data import columns, values
 from hte_dask.data.covariates import Encoder, encode_covariates, refuse_copies
+from hte_dask.data.design import DesignOptions
 from hte_dask.data.files import as_frame
 from hte_dask.data.formula import parse_formula
 from hte_dask.data.rows import is_present, row_mask
@@ -113,26 +115,17 @@ def load_study(
     X: Any = None,
     data: Any = None,
     *,
-    prop_score: Any = None,
-    train_idx: Any = None,
-    treated: Any = None,
-    control: Any = None,
-    individual_id: Any = None,
-    se_cluster_id: Any = None,
-    balance_folds_by: Any = None,
-    task_type: str | None = None,
     allow_no_covariates: bool = False,
+    **design: Unpack[DesignOptions],
 ) -> Study:
     """Check and encode an estimator's data arguments. `Y` may be a formula; the caller's data is not changed."""
+    check_keywords(design, DesignOptions)
+    Y, D = either("Y", Y, "formula", design.get("formula")), either("D", D, "treatment", design.get("treatment"))
+    train_idx, balance_folds_by = design.get("train_idx"), design.get("balance_folds_by")
     if Y is None:
         raise InputError("`Y` is needed: the outcome's column, or a formula such as 'y ~ x1 + x2'.")
     frame = _frame_for(data, Y, D, X)
-    single = {
-        "D": D,
-        "prop_score": prop_score,
-        "individual_id": individual_id,
-        "se_cluster_id": se_cluster_id,
-    }
+    single = {"D": D} | {role: design.get(role) for role in ("prop_score", "individual_id", "se_cluster_id")}
     if isinstance(Y, str) and "~" in Y and Y not in frame.columns:
         Y, X = _from_formula(frame, Y, X, [*single.values(), train_idx])
     covariates = [] if X is None else columns.get_columns(frame, X, "X")
@@ -154,10 +147,17 @@ def load_study(
             roles[role] = _adopt(frame, columns.get_column(frame, given, role))
     balance = [] if balance_folds_by is None else columns.get_columns(frame, balance_folds_by, "balance_folds_by")
     roles["balance_folds_by"] = [_adopt(frame, column) for column in balance]
-    for role, given in {"treated": treated, "control": control}.items():
+    for role, given in {"treated": design.get("treated"), "control": design.get("control")}.items():
         roles[role] = None if given is None else [values.label_text(label) for label in values.as_list(given)]
-    roles["task_type"] = task_type
+    roles["task_type"] = design.get("task_type")
     return _build(frame, roles)
+
+
+def load_treated_study(Y: Any, D: Any, X: Any, data: Any, **design: Unpack[DesignOptions]) -> Study:
+    """`load_study` for an estimator of effects."""
+    if D is None and design.get("treatment") is None:
+        raise InputError("`D` (or `treatment`) is needed: the treatment's column.")
+    return load_study(Y, D, X, data, **design)
 
 
 def either(name: str, value: Any, alias: str, alias_value: Any) -> Any:
