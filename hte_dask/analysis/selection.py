@@ -92,7 +92,7 @@ def select_trial_rows(
             _require_unambiguous_rows(study, column, subset)
             if column.name == study.roles["D"]:
                 treated, control = study.roles["treated"], study.roles["control"]
-        d, other_arm = columns.arms(column, treated, control)
+        d, other_arm, _ = columns.arms(column, treated, control)
     else:
         assert study.d is not None
         d, other_arm = study.d, study.other_arm

@@ -1,5 +1,9 @@
 """The stated limits. Each is well above what a real study brings; past one, we refuse at once."""
 
+import sys
+from contextlib import suppress
+from pathlib import Path
+
 import psutil
 
 from hte_dask.base.errors import InputError
@@ -33,10 +37,38 @@ def check_file_size(name: str, n_bytes: int) -> None:
         )
 
 
+def memory_limit() -> int:
+    """The bytes that this job may use: the least of the machine's memory, its cgroups' limits and its ulimits."""
+    found = [psutil.virtual_memory().total, *_cgroup_limits()]
+    if sys.platform != "win32":
+        import resource
+
+        found += [
+            resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA, resource.RLIMIT_RSS)
+        ]
+    return min(limit for limit in found if limit > 0)
+
+
+def _cgroup_limits(root: Path = Path("/")) -> list[int]:
+    """SLURM and systemd set the limit on a group above the process's own, so every ancestor counts."""
+    memberships = root / "proc/self/cgroup"
+    found = []
+    for line in memberships.read_text().splitlines() if memberships.exists() else []:
+        _, controllers, group = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        mount, name = ("memory", "memory.limit_in_bytes") if controllers else ("", "memory.max")
+        own = Path(group.lstrip("/"))
+        for folder in (own, *own.parents):
+            # A group may have no such file, or "max" in it.
+            with suppress(OSError, ValueError):
+                found.append(int((root / "sys/fs/cgroup" / mount / folder / name).read_text()))
+    return found
+
+
 def check_memory(job: str, n_bytes: float, way_on: str) -> None:
-    installed = psutil.virtual_memory().total
-    if n_bytes > installed:
+    if n_bytes > (limit := memory_limit()):
         raise InputError(
-            f"{job} needs about {size_in_words(n_bytes)} of memory and this machine has "
-            f"{size_in_words(installed)}. {way_on}"
+            f"{job} needs about {size_in_words(n_bytes)} of memory and the limit here is "
+            f"{size_in_words(limit)}. {way_on}"
         )

@@ -1,6 +1,6 @@
 """Arguments that name a column or give a vector, and the roles that a column can play."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -115,8 +115,15 @@ def propensities(frame: pd.DataFrame, given: Any, rows: Mask) -> Floats:
     return np.where((p > 0) & (p < 1), p, np.nan)
 
 
-def arms(column: pd.Series, treated: Any = None, control: Any = None) -> tuple[Floats, Mask]:
-    """The treatment as 1, 0 or NaN, and which of the NaN rows belong to a further arm."""
+class Arms(NamedTuple):
+    """The treatment as 1, 0 or NaN, the NaN rows that are in a further arm, and the (control, treated) labels."""
+
+    d: Floats
+    other_arm: Mask
+    labels: tuple[str, str]
+
+
+def arms(column: pd.Series, treated: Any = None, control: Any = None) -> Arms:
     codes, labels = values.labels_of(column)
     if treated is None and control is None:
         coded = [
@@ -131,7 +138,9 @@ def arms(column: pd.Series, treated: Any = None, control: Any = None) -> tuple[F
     else:
         arm_of = _named_arms(column, labels, treated, control)
     d = np.append(arm_of, np.nan)[codes]
-    return d, np.isnan(d) & (codes >= 0)
+    levels, shown = values.ordered_levels(column)
+    control, treated = (" + ".join(shown[at] for at in np.unique(levels[d == arm])) for arm in (0, 1))
+    return Arms(d, np.isnan(d) & (codes >= 0), (control, treated))
 
 
 def _named_arms(column: pd.Series, labels: list[str], treated: Any, control: Any) -> Floats:

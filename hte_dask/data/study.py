@@ -42,6 +42,8 @@ class Study:
         The rows to learn from: those in `train_idx` that are in one of the two arms.
     other_arm
         The rows of further arms.
+    arms
+        The labels of the control and the treated arm; None without a treatment.
     units, clusters
         Codes from 0 of what stays whole in folds, and of the clusters of standard errors; or None.
     strata
@@ -58,6 +60,7 @@ class Study:
     binary: bool
     train: Mask
     other_arm: Mask
+    arms: tuple[str, str] | None
     units: Ints | None
     clusters: Ints | None
     strata: Ints
@@ -89,11 +92,12 @@ class Study:
         kind = "binary" if self.binary else "continuous"
         lines = [f"Read {len(self.y):,} rows; {self.train.sum():,} are used for training."]
         lines.append(f"Outcome {self.roles['Y']!r}: {kind}, mean {format_number(self.y[self.train].mean())}.")
-        if self.d is not None:
+        if self.d is not None and self.arms is not None:
             treated = int(self.d[self.train].sum())
             others = f", {self.other_arm.sum():,} in other arms" if self.other_arm.any() else ""
             control = self.train.sum() - treated
-            lines.append(f"Treatment {self.roles['D']!r}: {treated:,} treated, {control:,} control{others}.")
+            sizes = f"{treated:,} treated ({self.arms[1]!r}), {control:,} control ({self.arms[0]!r})"
+            lines.append(f"Treatment {self.roles['D']!r}: {sizes}{others}.")
         if self.clusters is not None:
             name = self.roles["se_cluster_id"] or self.roles["individual_id"]
             lines.append(f"Clusters {name!r}: {np.count_nonzero(np.bincount(self.clusters[self.train])):,}.")
@@ -211,9 +215,9 @@ def _build(frame: pd.DataFrame, roles: dict[str, Any]) -> Study:
     if roles["Y"] == roles["D"]:
         raise InputError(f"Column {roles['Y']!r} is given as both the outcome and the treatment.")
     train = np.ones(n, bool) if roles["train_idx"] is None else row_mask(frame, roles["train_idx"], "train_idx")
-    d, other_arm = None, np.zeros(n, bool)
+    d, other_arm, arms = None, np.zeros(n, bool), None
     if roles["D"] is not None:
-        d, other_arm = columns.arms(frame[roles["D"]], roles["treated"], roles["control"])
+        d, other_arm, arms = columns.arms(frame[roles["D"]], roles["treated"], roles["control"])
         train = train & ~other_arm
         columns.require_present(np.isnan(d) & train, roles["D"], "treatment", _LEAVE_OUT)
         columns.require_both_arms(d[train], roles["D"])
@@ -242,6 +246,7 @@ def _build(frame: pd.DataFrame, roles: dict[str, Any]) -> Study:
         binary=_is_binary_task(y[train], roles),
         train=train,
         other_arm=other_arm,
+        arms=arms,
         units=codes[0] if codes else None,
         clusters=codes[-1] if codes else None,
         strata=strata,

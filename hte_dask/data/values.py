@@ -64,6 +64,28 @@ def labels_of(column: pd.Series, ignore_case: bool = True) -> tuple[Ints, list[s
     return recode[codes], [spelling[key] for key in position]
 
 
+def ordered_levels(column: pd.Series) -> tuple[Ints, list[str]]:
+    """Like `labels_of`, in the order for showing: as declared, or else by number, or else alphabetical."""
+    codes, labels = labels_of(column)
+    names = {label_text(code): label for code, label in value_labels(column).items()}
+    rank = np.array([label_codes(column).get(label, _parse_number(label)) for label in labels])
+    if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered:
+        rank = column.cat.codes.groupby(codes).min().loc[0:].to_numpy()
+    order = np.arange(len(labels)) if np.isnan(rank).any() else np.argsort(rank, kind="stable")
+    shown = [names.get(label, label) for label in labels] if column.dtype.kind in "iuf" else labels
+    return np.append(np.argsort(order), -1)[codes], [shown[at] for at in order]
+
+
+def value_labels(column: pd.Series) -> dict[Any, str]:
+    """The label that the file gives each code; empty if it gives none."""
+    return {code: label for label, code in label_codes(column).items()}
+
+
+def variable_label(column: pd.Series) -> str:
+    """The file's description of the column; empty if it has none."""
+    return column.attrs.get("variable_labels", {}).get(column.name, "")
+
+
 def numbers_or_none(column: pd.Series, trust_category: bool = True) -> Floats | None:
     """The column as floats (NaN if missing, dates as days since 1970), or None if it holds labels."""
     if pd.api.types.is_complex_dtype(column):
