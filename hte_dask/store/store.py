@@ -24,6 +24,7 @@ from hte_dask.base.errors import StoreError
 from hte_dask.base.limits import size_in_words
 from hte_dask.base.seeds import Key
 from hte_dask.store import chunks, frames, locks
+from hte_dask.store.differences import frame_differences
 from hte_dask.store.records import Arrays, Unusable
 from hte_dask.store.schema import FORMAT_VERSION, Analysis, array_metadata
 
@@ -122,7 +123,7 @@ class Store:
     def differences(self, other: "Store") -> list[str]:
         differences = self.analysis.differences(other.analysis)
         if self.header["data"] != other.header["data"]:
-            differences += frames.frame_differences(self.frame(), other.frame())
+            differences += frame_differences(self.frame(), other.frame())
         return differences
 
     @contextmanager
@@ -203,7 +204,7 @@ class Store:
     def _require_same(self, analysis: Analysis, data: bytes) -> None:
         differences = self.analysis.differences(analysis)
         if hashlib.sha256(data).hexdigest() != self.header["data"]["sha256"]:
-            differences += frames.frame_differences(self.frame(), frames.frame_from_bytes(data))
+            differences += frame_differences(self.frame(), frames.frame_from_bytes(data))
         else:
             try:
                 chunks.read_chunk(f"{self.path}/{_DATA_CHUNK}", len(data))
