@@ -9,9 +9,9 @@ from measure import in_fresh_process, timed
 from peers import published_data
 
 import hte_dask as hd
-from hte_dask.base.planning import plan_of
 from hte_dask.base.seeds import Key
 from hte_dask.engine.workers import open_workers
+from hte_dask.estimators.ensemble.planning import plan_hte
 
 ANALYSIS = {
     "Y": "exp_yrly_end",
@@ -36,7 +36,7 @@ def seconds_per_repetition(M, options):
 
 def bare_repetitions(M):
     """The same fits in a plain loop, with no graph and no store."""
-    ensemble = plan_of(hd.ensemble_hte, **ANALYSIS).ensemble
+    ensemble = plan_hte(**ANALYSIS).ensemble
     tasks = [(fold, learner) for fold in range(3) for learner in range(len(ensemble.metalearners))]
     with open_workers(1):
         for key in (Key(1, m) for m in range(M)):

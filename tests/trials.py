@@ -61,3 +61,7 @@ def write_pipeline(folder, data, extra="", M=6, n_trees=20):
 
 def n_sealed(store):
     return len(list(store.glob("seal/c.*")))
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and "locks" not in path.parts}

@@ -39,7 +39,7 @@ def learner_table(fit: StoredFit) -> Plan[LearnerTable]:
     `outcome_r2` is the R² of its baseline. `effect_signal` is the t statistic of its predicted effects against
     the trial's evidence: near or below 0, it found nothing. A slow learner with a low weight can be dropped.
     """
-    names = require_fit(fit).analysis.learners
+    names = require_fit(fit).learners
     if not names:
         raise InputError("This fit holds predictions that were computed elsewhere, so it has no learners.")
 

@@ -30,7 +30,12 @@ def reduce_repetitions(
     size = max(_ROWS_IN_BLOCK // n_units, 1)
     blocks = [slots[start : start + size] for start in range(0, len(slots), size)]
     n_cores = n_cores if n_units >= _ROWS_FOR_THREADS else 1
-    return reduce_tasks(_analyse, _merge, tuple(steps), blocks, n_cores=n_cores, client=client)
+    reduction = reduce_tasks(_analyse, _merge, tuple(steps), blocks, n_cores=n_cores, client=client)
+    unseen = {found.key for found in reduction.unusable} if client is not None else ()
+    if any(not isinstance(slot.read(), Unusable) for slot in slots if slot.key in unseen):
+        # A worker's file system lags behind this machine's.
+        return reduce_repetitions(steps, slots, n_units, n_cores, None)
+    return reduction
 
 
 def _analyse(steps: Sequence[Step], block: Sequence[Slot]) -> Reduction:

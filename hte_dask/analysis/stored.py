@@ -8,10 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+import pandas as pd
+
 from hte_dask.analysis.reduction import Reduction, Step, reduce_repetitions
 from hte_dask.base.errors import StoreError
 from hte_dask.base.text import for_terminal
+from hte_dask.data.design import DesignOptions
 from hte_dask.data.study import Study, load_study
+from hte_dask.store.packing import PackedSlots
 from hte_dask.store.records import Unusable
 from hte_dask.store.schema import Analysis
 from hte_dask.store.slots import Slot, slots_of
@@ -33,8 +37,13 @@ class StoredFit:
     @classmethod
     def open(cls, path: Location, n_cores: int | None = None, client: Any = None) -> Self:
         store = Store.open(path)
-        study = load_study(data=store.frame(), allow_no_covariates=True, **store.analysis.roles)
-        return cls(study, store.analysis, slots_of(store), n_cores, client)
+        return cls(stored_study(store, store.frame()), store.analysis, slots_of(store), n_cores, client)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"slots": PackedSlots.of(self.slots), "client": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, slots=state["slots"].unpacked())
 
     @property
     def M(self) -> int:
@@ -43,7 +52,16 @@ class StoredFit:
 
     @property
     def K(self) -> int:
-        return self.analysis.n_folds
+        return len(self.analysis.labels["fold"])
+
+    @property
+    def learners(self) -> list[str]:
+        return self.analysis.labels["learner"]
+
+    @property
+    def options(self) -> dict[str, Any] | None:
+        """The record of the method's options; None for predictions that were computed elsewhere."""
+        return self.analysis.options
 
     @property
     def seeds(self) -> list[int]:
@@ -69,13 +87,13 @@ class StoredFit:
     def reduce(self, steps: Sequence[Step]) -> Reduction:
         """Run `steps` on every sound repetition, reading each once."""
         client = self.client if getattr(self.client, "status", None) == "running" else None
-        reduction = reduce_repetitions(steps, self.slots, self.analysis.n_units, self.n_cores, client)
+        reduction = reduce_repetitions(steps, self.slots, len(self.study.y), self.n_cores, client)
         report_unusable(reduction.unusable, self.M)
         return reduction
 
     def describe(self) -> list[str]:
         """The design, a sentence per line."""
-        options, roles = self.analysis.options, self.study.roles
+        options, roles = self.options, self.study.roles
         seeds = ", ".join(map(str, self.seeds[:5])) + ", ..." * (len(self.seeds) > 5)
         lines = [
             *self.study.account().split("\n"),
@@ -83,10 +101,10 @@ class StoredFit:
         ]
         if options is None:
             return [*lines, "The predictions were computed elsewhere."]
-        method = f"Learners {', '.join(self.analysis.learners)}; {options['ensemble_strategy']} weights"
+        method = f"Learners {', '.join(self.learners)}; {options.get('ensemble_strategy', 'cv')} weights"
         if self.predicts_effects:
             source = "the treated share" if roles["prop_score"] is None else repr(roles["prop_score"])
-            method += f"; {options['metalearner'].upper()}-learner; probability of treatment: {source}"
+            method += f"; {(options.get('metalearner') or 'r').upper()}-learner; probability of treatment: {source}"
         return [*lines, method + "."]
 
     def __repr__(self) -> str:
@@ -95,6 +113,12 @@ class StoredFit:
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>"
+
+
+def stored_study(store: Store, frame: pd.DataFrame) -> Study:
+    if unknown := store.analysis.given_roles.keys() - {"Y", "D", "X", *DesignOptions.__annotations__}:
+        raise StoreError(f"{store.path} was made with `{min(unknown)}`, which this release lacks. Upgrade hte-dask.")
+    return load_study(data=frame, allow_no_covariates=True, **store.analysis.given_roles)
 
 
 def damage_report(unusable: Sequence[Unusable], remedy: str = "Running the analysis again repairs them.") -> str:

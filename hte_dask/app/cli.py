@@ -1,6 +1,5 @@
 """The command line. Each command parses, makes one library call and prints; imports wait until then."""
 
-import atexit
 import json
 import os
 import signal
@@ -12,6 +11,7 @@ from typing import Annotated, Any
 import typer
 
 import hte_dask as hd
+from hte_dask.base import temporary
 from hte_dask.base.errors import HteError, InputError
 from hte_dask.base.text import for_terminal
 
@@ -158,16 +158,19 @@ class _Interrupted(BaseException):
 
 def main() -> None:
     warnings.showwarning = lambda message, *_, **__: _tell(f"Warning: {message}")
-    # A queue ends a job with SIGTERM; locks and jobs should be released then too.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, _interrupt)
+    # A queue ends a job with SIGTERM, and a closed terminal with SIGHUP; locks and jobs should be released then too.
+    for number in (signal.SIGINT, *temporary.ENDING_SIGNALS):
+        if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _interrupt)
     try:
         app(prog_name="hte-dask")
     except (HteError, OSError) as error:
-        _tell(f"Error: {error}")
+        _tell(" ".join([f"Error: {error}", *getattr(error, "__notes__", ())]))
         sys.exit(2 if isinstance(error, InputError) else 1)
-    except _Interrupted:
-        _tell("Interrupted. With a store, the same command continues from what has finished.")
-        # Leave without waiting for fits that are still running in threads, but remove temporary stores.
-        atexit._run_exitfuncs()
-        os._exit(130)
+    except _Interrupted as interruption:
+        temporary.remove_all()
+        try:
+            _tell(" ".join(["Interrupted.", *getattr(interruption, "__notes__", ())]))
+        finally:
+            # Leave without waiting for fits that are still running in threads.
+            os._exit(130)

@@ -23,7 +23,7 @@ from hte_dask.base.errors import InputError
 from hte_dask.base.planning import plan_of
 from hte_dask.estimators.ensemble.fit import Fit, as_fit
 from hte_dask.results.plots import draw_figure
-from hte_dask.store.store import installed_versions
+from hte_dask.store.header import installed_versions
 
 # Small, so that its text is still legible when a phone shrinks it.
 _FIGURE_SIZE = (5.2, 3.7)
@@ -54,7 +54,7 @@ def write_report(
         record = {
             "versions": fit.stores[0].header["versions"],
             "columns": fit.analysis.roles,
-            "options": {"M": fit.M, "seed": fit.seeds, **(fit.analysis.options or {})},
+            "options": {"M": fit.M, "seed": fit.seeds, **(fit.options or {})},
         }
     shown = {repr(table): table for table in [*tables.values(), *results]}.values()
     findings += filter(None, map(result_finding, results))
@@ -83,7 +83,7 @@ def _standard_tables(fit: Fit) -> dict[str, Any]:
     wanted: dict[Any, Any] = {
         clan: fit.study.roles["X"],
         targeting: fit.predicts_effects,
-        learner_table: fit.analysis.learners,
+        learner_table: fit.learners,
     }
     functions: list[Any] = [summary, *(function for function, possible in wanted.items() if possible)]
     overview, *others = together(fit, [plan_of(function, fit) for function in functions]).run()

@@ -21,6 +21,7 @@ from hte_dask.engine.cluster_config import ClusterConfig
 from hte_dask.engine.progress import say
 from hte_dask.engine.workers import count_cores
 from hte_dask.estimators.ensemble.fit import Fit
+from hte_dask.estimators.ensemble.planning import PLANNERS
 from hte_dask.estimators.ensemble.projection import project_run
 from hte_dask.estimators.ensemble.running import Run
 from hte_dask.results.table import Table
@@ -82,7 +83,7 @@ def _prepare(pipeline: Pipeline, n_cores: int | None) -> tuple[Any, Run | None]:
         return None, None
     frame, run = _load(pipeline), None
     for call in pipeline.among(ENSEMBLES):
-        run = plan_of(call.function, data=frame, store=pipeline.store, **_with_cores(call, n_cores))
+        run = PLANNERS[call.name](data=frame, store=pipeline.store, **_with_cores(call, n_cores))
         for analysis in pipeline.among(ANALYSES):
             plan_of(analysis.function, run.empty_fit, **analysis.arguments)
         for prediction in pipeline.among(("predict",)):

@@ -11,10 +11,10 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from trials import LINEAR, SMALL_FOREST, X, estimates, fit_of, given_fit, same_bits, trial
 
 import hte_dask as hd
-from hte_dask.base.planning import plan_of
 from hte_dask.base.seeds import Key
 from hte_dask.causal.metalearners import Trial
 from hte_dask.estimators.ensemble.graph import Job, repetition_graph
+from hte_dask.estimators.ensemble.planning import plan_hte
 from hte_dask.estimators.ensemble.weights import convex_mix
 from hte_dask.learners.sample import Sample
 
@@ -71,7 +71,7 @@ def test_a_drawn_seed_is_recorded():
 
 
 def test_a_repetition_is_a_subgraph_with_a_task_per_fold_and_learner():
-    run = plan_of(hd.ensemble_hte, "y", "d", X, trial(), K=4, algorithms=["lm", "grf"])
+    run = plan_hte("y", "d", X, trial(), K=4, algorithms=["lm", "grf"])
     tasks = repetition_graph(Job(None, run.options), [(0, Key(1, 0))]).tasks
     names = [name.rsplit("-", 1)[0] for name, _ in tasks]
     assert names == ["folds", *["fit-lm", "fit-grf"] * 4, "ensemble", "write"]

@@ -15,10 +15,10 @@ from sklearn.svm import LinearSVC
 from trials import X, fit_of, same_bits, trial
 
 import hte_dask as hd
-from hte_dask.base.planning import plan_of
 from hte_dask.base.seeds import Key
 from hte_dask.causal.metalearners import METALEARNERS
 from hte_dask.engine.workers import open_workers
+from hte_dask.estimators.ensemble.planning import plan_hte
 from hte_dask.learners.registry import NAMES, make_learners
 from hte_dask.learners.sample import Sample
 from hte_dask.learners.tuning import Tuning
@@ -35,8 +35,7 @@ LINEAR_NAMES = ("lm", "glmnet", "ridge")
 
 def first_fold(data, name, metalearner, **options):
     params = {name: QUICK.get(name, {})}
-    run = plan_of(
-        hd.ensemble_hte, "y", "d", X, data,
+    run = plan_hte( "y", "d", X, data,
         algorithms=[name], r_learner=name, metalearner=metalearner, learner_params=params, prop_score=0.5, **options,
     )  # fmt: skip
     folds = run.ensemble.split(Key(1, 0))

@@ -16,15 +16,25 @@ import pandas as pd
 import pytest
 import xarray as xr
 from sklearn.linear_model import Ridge
-from trials import LINEAR, ROOT, X, command, command_line, estimates, fit_of, n_sealed, same_bits, trial, write_pipeline
+from trials import (
+    LINEAR,
+    X,
+    command,
+    command_line,
+    contents,
+    estimates,
+    fit_of,
+    n_sealed,
+    same_bits,
+    trial,
+    write_pipeline,
+)
 
 import hte_dask as hd
-from hte_dask.base.planning import plan_of
+from hte_dask.estimators.ensemble.planning import plan_hte
 from hte_dask.estimators.ensemble.repetition import Ensemble
 from hte_dask.store import locks
 from hte_dask.store.store import Store
-
-STORES = ROOT / "tests/stores"
 
 
 @pytest.fixture
@@ -38,10 +48,6 @@ def computed(monkeypatch):
     numbers, split = [], Ensemble.split
     monkeypatch.setattr(Ensemble, "split", lambda self, key: numbers.append(key.number) or split(self, key))
     return numbers
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and "locks" not in path.parts}
 
 
 def test_forty_and_then_sixty_equal_a_hundred(store):
@@ -167,10 +173,10 @@ def test_someone_elses_folder_is_left_alone(tmp_path):
 def test_a_newer_format_is_refused(store):
     fit_of(trial(), store=store, **LINEAR)
     header = json.loads((store / "zarr.json").read_text())
-    header["attributes"]["format_version"] = 2
+    header["attributes"]["format_version"] = 3
     (store / "zarr.json").write_text(json.dumps(header))
     for use in (hd.open_fit, hd.append, lambda path: fit_of(trial(), store=path, **LINEAR)):
-        with pytest.raises(hd.StoreError, match=r"format version 2.*Upgrade"):
+        with pytest.raises(hd.StoreError, match=r"format version 3.*Upgrade"):
             use(store)
 
 
@@ -198,14 +204,13 @@ def test_a_run_that_cannot_fit_on_the_disk_is_refused(store, monkeypatch):
     assert not store.exists()
 
 
-def test_a_second_writer_is_refused(store, monkeypatch):
+def test_a_second_run_is_refused_but_a_partition_needs_no_lock(store, monkeypatch):
     monkeypatch.setattr(locks, "WAIT_SECONDS", 0.3)
     fit_of(trial(), store=store, **LINEAR)
-    run = plan_of(hd.ensemble_hte, "y", "d", X, trial(), M=9, store=store, progress=False, **LINEAR)
-    for held, wanted in [(None, None), (None, (0, 2)), ((0, 2), None), ((0, 2), (0, 2)), ((0, 2), (0, 3))]:
-        with Store.open(store).writer(held), pytest.raises(hd.StoreError, match="Another process is writing"):
-            replace(run, partition=wanted).run()
-    with Store.open(store).writer((0, 2)):
+    run = plan_hte("y", "d", X, trial(), M=9, store=store, progress=False, **LINEAR)
+    with Store.open(store).sole_run():
+        with pytest.raises(hd.StoreError, match="Another process is writing"):
+            run.run()
         replace(run, partition=(1, 2)).run()
     assert hd.status(store).missing == [4, 6, 8]
 
@@ -250,15 +255,3 @@ def test_different_analyses_do_not_combine():
     other = fit_of(trial().assign(x3=0), K=2, **LINEAR)
     with pytest.raises(hd.StoreError, match=r"K: 3 against 2.*the data differ in 'x3'"):
         hd.combine_ensembles(fit_of(trial(), **LINEAR), other)
-
-
-def test_a_version_1_store_opens_whole(tmp_path):
-    path = shutil.copytree(STORES / "version_1.zarr", tmp_path / "old.zarr")
-    expected = json.loads((STORES / "version_1.json").read_text())
-    fit = hd.open_fit(path)
-    assert hd.status(fit).done == [0, 1, 2] and fit.seeds == [1, 2]
-    pd.testing.assert_frame_equal(fit.study.frame, pd.DataFrame(expected["data"]), check_dtype=False)
-    for name, columns in expected["arrays"].items():
-        np.testing.assert_array_equal(np.ravel([slot.read()[name] for slot in fit.slots]), np.ravel(columns))
-    np.testing.assert_allclose(estimates(hd.gates(fit, n_groups=2)), expected["gates"])
-    assert hd.append(path, M=1, progress=False).M == 4

@@ -1,62 +1,39 @@
 """The three ways to make a fit."""
 
 import hashlib
-import os
-from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
+from hte_dask.analysis.stored import Location
 from hte_dask.base.arrays import Floats
 from hte_dask.base.errors import InputError, listing
-from hte_dask.base.planning import planned
 from hte_dask.base.seeds import Key
 from hte_dask.causal.assignment import check_assignment
 from hte_dask.data.columns import require_same_rows
-from hte_dask.data.study import ROLES, Study, either, load_study, required_treatment
+from hte_dask.data.design import DesignOptions
+from hte_dask.data.study import Study, load_study
+from hte_dask.estimators.ensemble.arrays import given_analysis
 from hte_dask.estimators.ensemble.fit import Fit
-from hte_dask.estimators.ensemble.options import EnsembleOptions
-from hte_dask.estimators.ensemble.repetition import Ensemble
-from hte_dask.estimators.ensemble.running import Run
+from hte_dask.estimators.ensemble.options import EffectOptions, PredictionOptions
+from hte_dask.estimators.ensemble.planning import DEFAULT_M, plan_hte, plan_pred
 from hte_dask.estimators.ensemble.stored import write_repetitions
-from hte_dask.store.schema import Analysis
 
 
-@planned
 def ensemble_hte(
     Y: Any = None,
     D: Any = None,
     X: Any = None,
     data: Any = None,
     *,
-    formula: str | None = None,
-    treatment: Any = None,
-    prop_score: Any = None,
-    M: int = 100,
-    K: int = 3,
-    algorithms: Sequence[Any] = ("lm", "grf", "ridge"),
-    metalearner: str = "r",
-    r_learner: Any = "grf",
-    train_idx: Any = None,
-    treated: Any = None,
-    control: Any = None,
-    individual_id: Any = None,
-    se_cluster_id: Any = None,
-    balance_folds_by: Any = None,
-    ensemble_strategy: str = "cv",
-    ensemble_folds: int = 5,
-    store_baseline: str = "ensemble",
-    task_type: str | None = None,
-    scale_covariates: bool = True,
-    learner_params: Mapping[str, Mapping[str, Any]] | None = None,
-    tune: bool = False,
-    tune_params: Mapping[str, Any] | None = None,
+    M: int = DEFAULT_M,
     seed: int | None = None,
-    store: str | os.PathLike[str] | None = None,
+    store: Location | None = None,
     n_cores: int | None = None,
     client: Any = None,
     progress: bool = True,
-) -> Run:
+    **options: Unpack[EffectOptions],
+) -> Fit:
     """Predict each person's effect in a randomised trial, over `M` random splits into `K` folds.
 
     In each repetition every learner is trained on all folds but one and predicts that one; cross-validated
@@ -70,35 +47,28 @@ def ensemble_hte(
         ``"y ~ . - id"``. `formula` and `treatment` are other names for `Y` and `D`.
     data
         A pandas or polars frame, or a file's path.
-    prop_score
-        The known probability of treatment: a column, a vector or a number. By default the treated share.
+    prop_score, train_idx, treated, control, individual_id, se_cluster_id and so on
+        The design; see `hte_dask.data.design.DesignOptions`. Every row is predicted, whether trained on or not.
     M, K
-        Repetitions and folds.
+        Repetitions, and folds (3).
     algorithms
-        From lm, grf, ridge, ranger, glmnet, xgboost, gbm, nnet, kknn and svm, or scikit-learn estimators.
+        From lm, grf, ridge (these three by default), ranger, glmnet, xgboost, gbm, nnet, kknn and svm, or
+        scikit-learn estimators.
     metalearner, r_learner
-        "r", "t", "s", "x" or "dr"; and the learner that fits the effect in the R-learner (ridge fits its own).
-    train_idx
-        The rows to train on: a mask, positions, a 0/1 column, conditions such as ``{"age": {"above": 17}}``, or
-        "complete" for those with an outcome and a treatment. Every row is predicted.
-    treated, control
-        The labels of the two arms, when `D` is not 0/1 or yes/no.
-    individual_id, se_cluster_id
-        What stays whole in folds, and the clusters of standard errors. Either alone serves as both.
-    balance_folds_by
-        More columns to stratify the folds by.
+        "r" (the default), "t", "s", "x" or "dr"; and the learner that fits the effect in the R-learner (grf by
+        default; ridge fits its own).
     ensemble_strategy, ensemble_folds
-        "cv" for non-negative weights, "average", or "unconstrained" for ensembleHTE's rule; and the number of
-        folds that cross-validate them.
+        "cv" (the default) for non-negative weights, "average", or "unconstrained" for ensembleHTE's rule; and
+        the number of folds that cross-validate them (5).
     store_baseline
-        Keep the predicted outcome, a control in analyses, of the "ensemble", of "all" learners, or "none".
-    task_type
-        "classif" or "regr". By default a 0/1 outcome is modelled as a probability.
+        Keep the predicted outcome, a control in analyses, of the "ensemble" (the default), of "all" learners,
+        or "none".
     scale_covariates, learner_params, tune, tune_params
-        Standardise on training rows; parameters by learner; search for them inside each training set.
+        Standardise on training rows (true); parameters by learner; search for them inside each training set.
     seed, store
         Repetitions depend only on the data, the options and the seed. With a store, running again computes
-        only what is missing; without one they go to a temporary folder that is removed with the fit.
+        only what is missing, and `K` to `tune_params` default to the store's. Without one they go to a temporary
+        folder that is removed with the fit.
     n_cores, client, progress
         Threads (by default all cores) or a Dask client; whether to report on standard error.
 
@@ -110,54 +80,31 @@ def ensemble_hte(
     >>> hd.ite(fit).shape
     (600, 2)
     """
-    D = required_treatment(D, treatment)
-    return _plan(**locals())
+    where = {"store": store, "n_cores": n_cores, "client": client, "progress": progress}
+    return plan_hte(Y, D, X, data, M=M, seed=seed, **where, **options).run()
 
 
-@planned
 def ensemble_pred(
     Y: Any = None,
     X: Any = None,
     data: Any = None,
     *,
-    formula: str | None = None,
-    M: int = 100,
-    K: int = 3,
-    algorithms: Sequence[Any] = ("lm", "grf"),
-    train_idx: Any = None,
-    individual_id: Any = None,
-    se_cluster_id: Any = None,
-    balance_folds_by: Any = None,
-    ensemble_strategy: str = "cv",
-    ensemble_folds: int = 5,
-    task_type: str | None = None,
-    scale_covariates: bool = True,
-    learner_params: Mapping[str, Mapping[str, Any]] | None = None,
-    tune: bool = False,
-    tune_params: Mapping[str, Any] | None = None,
+    M: int = DEFAULT_M,
     seed: int | None = None,
-    store: str | os.PathLike[str] | None = None,
+    store: Location | None = None,
     n_cores: int | None = None,
     client: Any = None,
     progress: bool = True,
-) -> Run:
+    **options: Unpack[PredictionOptions],
+) -> Fit:
     """Predict each row's outcome out of fold, over `M` random splits; see `ensemble_hte` for the options.
 
-    The learners are mixed by cross-validated least squares. Pass the returned `Fit` to `gavs`, `blp_pred` or
-    `clan`, or to `gates` with a `treatment` to ask whether the prediction sorts people by their effect.
+    The learners, by default lm and grf, are mixed by cross-validated least squares. Pass the returned `Fit` to
+    `gavs`, `blp_pred` or `clan`, or to `gates` with a `treatment` to ask whether the prediction sorts people by
+    their effect.
     """
-    return _plan(**locals())
-
-
-def _plan(**given: Any) -> Run:
-    options = EnsembleOptions(**{name: given[name] for name in EnsembleOptions.model_fields if name in given})
-    given["Y"] = either("Y", given["Y"], "formula", given["formula"])
-    study = load_study(data=given["data"], **{name: given[name] for name in ROLES if name in given})
-    study.require_rows_for(options.K)
-    ensemble = Ensemble.of(study, options)
-    if study.d is not None:
-        check_assignment(study)
-    return Run(study, ensemble, *(given[name] for name in ("M", "seed", "store", "n_cores", "client", "progress")))
+    where = {"store": store, "n_cores": n_cores, "client": client, "progress": progress}
+    return plan_pred(Y, X, data, M=M, seed=seed, **where, **options).run()
 
 
 def from_predictions(
@@ -169,18 +116,17 @@ def from_predictions(
     Y: Any = None,
     D: Any = None,
     X: Any = None,
-    store: str | os.PathLike[str] | None = None,
+    store: Location | None = None,
     n_cores: int | None = None,
     client: Any = None,
-    **design: Any,
+    **design: Unpack[DesignOptions],
 ) -> Fit:
     """A fit from out-of-fold predictions that were computed elsewhere.
 
-    `predictions`, `folds` (counted from 0) and `baseline` are rows by repetitions. `design` takes `prop_score`,
-    `train_idx`, `treated`, `control`, `individual_id` and `se_cluster_id` as `ensemble_hte` does. Without `D`
-    the predictions are of the outcome. Inference is valid only if no fold's predictions saw its own outcomes.
+    `predictions`, `folds` (counted from 0) and `baseline` are rows by repetitions. The `design` is given as to
+    `ensemble_hte`. Without `D` the predictions are of the outcome. Inference is valid only if no fold's
+    predictions saw its own outcomes.
     """
-    D = either("D", D, "treatment", design.pop("treatment", None))
     study = load_study(Y, D, X, data, allow_no_covariates=True, **design)
     if study.d is not None:
         check_assignment(study)
@@ -193,7 +139,7 @@ def from_predictions(
     labels = np.unique(arrays["fold"])
     if (labels % 1).any() or labels[0] < 0 or labels[-1] >= 1000:
         raise InputError(f"`folds` must be whole numbers from 0 to 999, not {listing(labels)}.")
-    analysis = Analysis(study.roles, None, len(study.y), len(labels), int(baseline is not None), [])
+    analysis = given_analysis(study, len(labels), int(baseline is not None))
 
     # The seed comes from the values, so that combining fits counts the same predictions once.
     digest = hashlib.sha256(b"".join(array.tobytes() for array in arrays.values())).digest()

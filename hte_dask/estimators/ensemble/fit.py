@@ -55,7 +55,7 @@ def ite(fit: Fit | Location, repetitions: int | Sequence[int] | slice | None = N
         columns = np.atleast_1d(np.arange(len(slots))[slice(None) if repetitions is None else repetitions])
     except IndexError:
         raise InputError(f"`repetitions` must be positions from 0 to {len(slots) - 1}, not {repetitions!r}.") from None
-    n_rows = fit.analysis.n_units
+    n_rows = len(fit.study.y)
     limits.check_memory("That table", 8 * n_rows * len(columns), "Pick fewer with `repetitions=`.")
     table, unusable = np.empty((len(columns), n_rows)), []
     kept: list[int] = []

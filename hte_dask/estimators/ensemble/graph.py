@@ -4,31 +4,31 @@
            ├─ fit(fold 0, grf) ─┼─ ensemble ─ write
            └─ ...              ─┘
 
-Every task carries a block of repetitions, sized from their measured cost, so that the scheduler is not the limit.
+Every task carries a block of repetitions. On a large cluster one task takes a block of cheap ones through all steps.
 """
 
-import math
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
-from pathlib import Path
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from hte_dask.analysis.records import Repetition
+from hte_dask.analysis.stored import stored_study
 from hte_dask.base.arrays import Ints
 from hte_dask.base.errors import ClusterError
 from hte_dask.base.seeds import Key
-from hte_dask.data.study import load_study
+from hte_dask.data.study import Study
+from hte_dask.engine.blocks import run_blocks
 from hte_dask.engine.workers import Graph, Workers
 from hte_dask.estimators.ensemble.options import EnsembleOptions
 from hte_dask.estimators.ensemble.repetition import Ensemble, FoldFit
 from hte_dask.store.store import Store
 
-# Seconds of fitting in a block. A distributed scheduler spends milliseconds on a task, and threads far less.
-_BLOCK_SECONDS = {True: 10.0, False: 1.0}
-_MOST_IN_BLOCK = 100
-_MOST_BLOCK_BYTES = 200e6
+Block = Sequence[tuple[int, Key]]
 _LOADING = threading.Lock()
+# The study that this process read last, by its store's id.
+_STUDIES: dict[str, Study] = {}
 
 
 class Job:
@@ -43,55 +43,52 @@ class Job:
     @property
     def ensemble(self) -> Ensemble:
         if self._ensemble is None:
-            with _LOADING:
-                study = _stored_study(self.store.path, self.store.header["id"])
-                self._ensemble = Ensemble.of(study, self.options)
+            self._ensemble = Ensemble.of(_study_in(self.store), self.options)
         return self._ensemble
 
-
-@lru_cache(maxsize=1)
-def _stored_study(path: Path, store_id: str) -> Any:
-    if not path.exists():
-        raise ClusterError(f"A worker cannot see {path}. Put `store` on a file system that all workers share.")
-    store = Store.open(path)
-    return load_study(data=store.frame(), **store.analysis.roles)
+    @property
+    def fits(self) -> list[tuple[int, int]]:
+        """The fold and learner of each fit in a repetition."""
+        return [(fold, learner) for fold in range(self.options.K) for learner in range(len(self.options.algorithms))]
 
 
-def run_repetitions(
-    job: Job, todo: Sequence[tuple[int, Key]], workers: Workers, on_done: Callable[[int], None]
-) -> None:
+def _study_in(store: Store) -> Study:
+    with _LOADING:
+        if store.header["id"] not in _STUDIES:
+            if not store.path.exists():
+                raise ClusterError(
+                    f"A worker cannot see {store.path}. Put `store` on a file system that all workers share."
+                )
+            _STUDIES.clear()
+            _STUDIES[store.header["id"]] = stored_study(store, store.first_frame())
+        return _STUDIES[store.header["id"]]
+
+
+def run_repetitions(job: Job, todo: Block, workers: Workers, on_done: Callable[[int], None]) -> None:
     """Compute and store each repetition in `todo`, given as its column and key."""
-    n_done, seconds = 0, 0.0
-    column_bytes = 8 * job.store.analysis.n_units * (2 * len(job.options.algorithms) + 3)
-
-    def graphs() -> Iterator[Graph]:
-        start = 0
-        while start < len(todo):
-            size = 1
-            if n_done:
-                by_cost = _BLOCK_SECONDS[workers.remote] * n_done / max(seconds, 1e-6)
-                # Blocks shrink towards the end, so that the workers finish together.
-                by_share = math.ceil((len(todo) - start) / (workers.threads() + 1))
-                size = max(1, int(min(by_cost, by_share, _MOST_IN_BLOCK, _MOST_BLOCK_BYTES / column_bytes)))
-            yield repetition_graph(job, todo[start : start + size])
-            start += size
-
-    for count, block_seconds in workers.stream(graphs()):
-        n_done, seconds = n_done + count, seconds + block_seconds
-        on_done(count)
+    n_bytes = job.store.analysis.arrays["ite"].n_bytes * (2 * len(job.options.algorithms) + 3)
+    run_blocks(partial(repetition_graph, job), todo, n_bytes, workers, on_done)
 
 
-def repetition_graph(job: Job, block: Sequence[tuple[int, Key]]) -> Graph:
+def repetition_graph(job: Job, block: Block, spread: bool = True) -> Graph:
     graph, keys = Graph(), [key for _, key in block]
-    folds = graph.add("folds", _split, job, keys)
-    fits = [
-        graph.add(f"fit-{name}", _fit, job, keys, folds, fold, learner)
-        for fold in range(job.options.K)
-        for learner, name in enumerate(job.options.learner_labels)
-    ]
+    if not spread:
+        graph.add("repetitions", _all_steps, job, block)
+        return graph
+    folds, names = graph.add("folds", _split, job, keys), job.options.learner_labels
+    fits = [graph.add(f"fit-{names[learner]}", _fit, job, keys, folds, fold, learner) for fold, learner in job.fits]
     repetitions = graph.add("ensemble", _mix, job, keys, folds, *fits)
     graph.add("write", _write, job.store, [column for column, _ in block], repetitions)
     return graph
+
+
+def _all_steps(job: Job, block: Block) -> tuple[int, float]:
+    ensemble, started = job.ensemble, time.perf_counter()
+    for column, key in block:
+        folds = ensemble.split(key)
+        fits = [ensemble.fit_fold(key, folds, *fit) for fit in job.fits]
+        _write(job.store, [column], [ensemble.mix(key, folds, fits)])
+    return len(block), time.perf_counter() - started
 
 
 def _split(job: Job, keys: list[Key]) -> list[Ints]:

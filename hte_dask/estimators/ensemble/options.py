@@ -2,7 +2,8 @@
 
 import json
 from collections import Counter
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 from pydantic import Field
@@ -10,29 +11,60 @@ from pydantic import Field
 from hte_dask.base.errors import InputError
 from hte_dask.base.options import Options
 from hte_dask.causal.metalearners import Metalearner
+from hte_dask.data.design import DesignOptions, SampleOptions
 from hte_dask.learners.registry import learner_name, make_learners
 from hte_dask.learners.tuning import Tuning
 
 _OBJECT, _TUPLE = "python object", "python tuple"
 
 
-class EnsembleOptions(Options):
-    """See `ensemble_hte`. A prediction ensemble has no `metalearner`."""
-
-    K: int = Field(ge=2, le=1000)
-    algorithms: list[Any] = Field(min_length=1)
-    metalearner: Literal["r", "t", "s", "x", "dr"] | None = None
-    r_learner: Any = None
-    ensemble_strategy: Literal["cv", "average", "unconstrained"]
-    ensemble_folds: int = Field(ge=2)
-    store_baseline: Literal["ensemble", "all", "none"] = "none"
+class _LearningOptions(TypedDict, total=False):
+    K: int
+    algorithms: Sequence[Any]
+    ensemble_strategy: str
+    ensemble_folds: int
     scale_covariates: bool
-    learner_params: dict[str, dict[str, Any]] | None
+    learner_params: Mapping[str, Mapping[str, Any]] | None
     tune: bool
-    tune_params: dict[str, Any] | None
+    tune_params: Mapping[str, Any] | None
+
+
+class PredictionOptions(_LearningOptions, SampleOptions, total=False):
+    """The keywords of `ensemble_pred`."""
+
+
+class EffectOptions(_LearningOptions, DesignOptions, total=False):
+    """The keywords of `ensemble_hte`."""
+
+    metalearner: str
+    r_learner: Any
+    store_baseline: str
+
+
+# Where a prediction ensemble departs from the defaults below.
+PREDICTION_DEFAULTS = {"algorithms": ["lm", "grf"], "metalearner": None, "r_learner": None, "store_baseline": "none"}
+
+
+class EnsembleOptions(Options):
+    """See `ensemble_hte`. A prediction ensemble has no `metalearner`.
+
+    A store that was made before an option existed takes its default, so that should be the earlier behaviour.
+    """
+
+    K: int = Field(3, ge=2, le=1000)
+    algorithms: list[Any] = Field(["lm", "grf", "ridge"], min_length=1)
+    metalearner: Literal["r", "t", "s", "x", "dr"] | None = "r"
+    r_learner: Any = "grf"
+    ensemble_strategy: Literal["cv", "average", "unconstrained"] = "cv"
+    ensemble_folds: int = Field(5, ge=2)
+    store_baseline: Literal["ensemble", "all", "none"] = "ensemble"
+    scale_covariates: bool = True
+    learner_params: dict[str, dict[str, Any]] | None = None
+    tune: bool = False
+    tune_params: dict[str, Any] | None = None
 
     def __init__(self, **given: Any) -> None:
-        if not isinstance(given["algorithms"], list | tuple):
+        if not isinstance(given.get("algorithms", []), list | tuple):
             given["algorithms"] = [given["algorithms"]]
         if isinstance(given.get("metalearner"), str):
             given["metalearner"] = given["metalearner"].lower()
@@ -68,15 +100,26 @@ class EnsembleOptions(Options):
         return {name: _recorded(value) for name, value in self}
 
     @classmethod
-    def from_record(cls, record: dict[str, Any], objects: dict[str, Any]) -> "EnsembleOptions":
-        """The recorded options. Those that held Python objects must be given again, unchanged, in `objects`."""
-        options = {name: _restored(value) for name, value in record.items()} | objects
-        if needed := [name for name in record if f'"{_OBJECT}":' in json.dumps(record[name]) and name not in objects]:
+    def default_record(cls) -> dict[str, Any]:
+        return cls().record()
+
+    @classmethod
+    def following(cls, record: Mapping[str, Any], given: Mapping[str, Any]) -> "EnsembleOptions":
+        """The `given` options, and for the others those of a store's record."""
+        taken = {name: value for name, value in record.items() if name not in given}
+        if unknown := [name for name, value in taken.items() if name not in cls.model_fields and value is not None]:
+            raise InputError(f"The store was made with `{unknown[0]}`, which this release lacks. Upgrade hte-dask.")
+        if needed := [name for name, value in taken.items() if f'"{_OBJECT}":' in json.dumps(value)]:
             raise InputError(
                 f"A store keeps no Python objects, so pass {', '.join(f'`{name}=`' for name in needed)} again, "
                 f"as in the first run: {', '.join(str(record[name]) for name in needed)}."
             )
-        restored = cls(**options)
+        return cls(**{name: _restored(value) for name, value in taken.items() if name in cls.model_fields}, **given)
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any], objects: dict[str, Any]) -> "EnsembleOptions":
+        """The recorded options. Those that held Python objects must be given again, unchanged, in `objects`."""
+        restored, record = cls.following(record, objects), cls.default_record() | record
         if changed := [name for name, value in restored.record().items() if value != record[name]]:
             raise InputError(f"`{changed[0]}` differs from the stored analysis, which has {record[changed[0]]}.")
         return restored

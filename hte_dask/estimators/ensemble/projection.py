@@ -27,7 +27,7 @@ def project_run(run: Run, n_threads: int, threads_per_worker: int) -> Table:
         started = time.perf_counter()
         trial.fill(store, lambda: [Key(0, m) for m in range(count)])
         seconds = (time.perf_counter() - started) / count
-    n_files = run.M * len(fit.analysis.variables) + len(list(store.path.rglob("zarr.json"))) + 1
+    n_files = run.M * (len(fit.analysis.arrays) + 1) + len(list(store.path.rglob("zarr.json"))) + 1
     rows = {
         "time": f"{duration_in_words(seconds * run.M / n_threads)} on {n_threads:,} core(s)",
         "time per repetition": f"{seconds:.3g} s on one core",

@@ -1,29 +1,29 @@
 """Filling a store with the repetitions that it lacks."""
 
-import os
-import tempfile
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+import hte_dask
 from hte_dask.analysis.stored import damage_report
 from hte_dask.base import limits
-from hte_dask.base.errors import InputError
+from hte_dask.base.errors import InputError, StoreError
 from hte_dask.base.seeds import Key, resolve_seed
 from hte_dask.data.study import Study
 from hte_dask.engine.progress import progress_bar, say
 from hte_dask.engine.workers import count_cores, open_workers
+from hte_dask.estimators.ensemble.arrays import fitted_analysis
 from hte_dask.estimators.ensemble.fit import Fit
 from hte_dask.estimators.ensemble.graph import Job, run_repetitions
 from hte_dask.estimators.ensemble.options import EnsembleOptions
 from hte_dask.estimators.ensemble.repetition import Ensemble
 from hte_dask.learners.builtin import warm_up_forests
-from hte_dask.store.records import Unusable
-from hte_dask.store.schema import Analysis
-from hte_dask.store.slots import Slot, slots_of
-from hte_dask.store.store import Store, bytes_per_repetition, check_room, different_analysis
+from hte_dask.store.creating import open_or_create
+from hte_dask.store.slots import slots_of
+from hte_dask.store.store import Store
 
 # Python, the libraries and the compiled kernels.
 _PROCESS_BYTES = 450e6
@@ -37,11 +37,13 @@ class Run:
     ensemble: Ensemble
     M: int
     seed: int | None
-    store: str | os.PathLike[str] | None
+    store: Path | None
     n_cores: int | None
     client: Any
     progress: bool
     partition: tuple[int, int] | None = None
+    # The options that were not given, and whose stored values are not the defaults.
+    followed: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         check_repetitions(self.M, least=1)
@@ -59,53 +61,55 @@ class Run:
     @property
     def empty_fit(self) -> Fit:
         """The fit before any repetition, against which analyses can be checked."""
-        options = self.options
-        analysis = Analysis(
-            self.study.roles,
-            options.record(),
-            len(self.study.y),
-            options.K,
-            options.n_baselines,
-            options.learner_labels,
-        )
-        return Fit(self.study, analysis, [], self.n_cores, self.client, dict(options))
+        analysis = fitted_analysis(self.study, self.options)
+        return Fit(self.study, analysis, [], self.n_cores, self.client, dict(self.options))
 
     def run(self) -> Fit:
-        fit, seed = self.empty_fit, resolve_seed(self.seed)
-        say("\n".join([self.study.account(), *self._remarks()]), self.progress)
-        if self.store is None:
-            check_room(Path(tempfile.gettempdir()), self.M * bytes_per_repetition(fit.analysis))
-        store = Store.open_or_create(self.store, self.study.frame, fit.analysis, [Key(seed, m) for m in range(self.M)])
-        stored_seeds = list(dict.fromkeys(key.seed for key in store.keys))
-        if self.seed is None:
-            seed = stored_seeds[0]
-        elif seed not in stored_seeds:
-            raise different_analysis(store.path, [f"seed: {stored_seeds[0]} against {seed}"])
-        return self.fill(store, lambda: [Key(seed, m) for m in range(self.M)])
+        seed = resolve_seed(self.seed)
+        self._say("\n".join([self.study.account(), *self._remarks()]))
+        store = open_or_create(
+            self.store,
+            self.study.frame,
+            self.empty_fit.analysis,
+            [Key(seed, m) for m in range(self.M)],
+            defaults=EnsembleOptions.default_record(),
+            announce=self._say,
+            seed=None if self.seed is None else seed,
+        )
+        seed = store.keys[0].seed if self.seed is None else seed
+        with advising(store, lambda: "Finished repetitions are safe, and the same command continues from them."):
+            return self.fill(store, lambda: [Key(seed, m) for m in range(self.M)])
 
     def fill(self, store: Store, wanted: Callable[[], list[Key]]) -> Fit:
         """Compute those of the `wanted` repetitions that are missing or damaged, and return the fit of all."""
         keys = wanted()
         # A finished store needs no lock, and may be read-only.
-        if not set(keys) <= set(store.keys) or any(isinstance(s.read(), Unusable) for s in self._share(store, keys)):
-            with store.writer(self.partition) as check_lock:
+        if not set(keys) <= set(store.keys) or store.unusable(self._share(store, keys)):
+            # Partitions need none either: theirs are disjoint, and a repetition that is written twice is the same.
+            with nullcontext(store.require_in_place) if self.partition else store.sole_run() as check:
                 keys = wanted()
                 store.reserve(keys)
-                self._compute(store, self._share(store, keys), check_lock)
+                self._compute(store, self._share(store, keys), check)
         else:
-            say(f"All {len(self._share(store, keys)):,} repetitions are already stored.", self.progress)
-        return replace(self.empty_fit, slots=_slots(store, keys))
+            self._say(f"All {len(self._share(store, keys)):,} repetitions are already stored.")
+        slots = {slot.key: slot for slot in slots_of(store)}
+        slots |= {key: slots[key]._replace(finished=True) for _, key in self._share(store, keys)}
+        return replace(self.empty_fit, slots=[slots[key] for key in keys])
 
-    def _share(self, store: Store, keys: list[Key]) -> list[Slot]:
+    def _share(self, store: Store, keys: list[Key]) -> list[tuple[int, Key]]:
+        """The column and key of each repetition that is this run's to compute."""
         index, count = self.partition or (0, 1)
-        return _slots(store, keys[index::count])
+        columns = {key: column for column, key in enumerate(store.keys)}
+        return [(columns[key], key) for key in keys[index::count]]
 
-    def _compute(self, store: Store, slots: Sequence[Slot], check_lock: Callable[[], None]) -> None:
-        unusable = {slot.copies[0][1]: found for slot in slots if isinstance(found := slot.read(), Unusable)}
+    def _compute(self, store: Store, share: Sequence[tuple[int, Key]], check: Callable[[], None]) -> None:
+        unusable = store.unusable(share)
         if damage := damage_report(list(unusable.values()), "Computing them again."):
-            say(damage, self.progress)
-        if n_stored := len(slots) - len(unusable):
-            say(f"{n_stored:,} of {len(slots):,} repetitions are already stored.", self.progress)
+            self._say(damage)
+        if n_stored := len(share) - len(unusable):
+            self._say(f"{n_stored:,} of {len(share):,} repetitions are already stored.")
+            if (creator := store.header["versions"]["hte-dask"]) != hte_dask.__version__:
+                self._say(f"Note: release {creator} began this store. `status` shows which made each repetition.")
         self.warm_up()
         todo = [(column, found.key) for column, found in unusable.items()]
         with (
@@ -114,16 +118,21 @@ class Run:
         ):
 
             def on_done(count: int) -> None:
-                check_lock()
+                check()
                 advance(count)
 
             run_repetitions(Job(store, self.options, self.ensemble), todo, workers, on_done)
+        if store.durable or self.client is not None:
+            store.wait_for(todo, self._say)
+
+    def _say(self, message: str) -> None:
+        say(message, self.progress)
 
     def warm_up(self) -> None:
         learners = [meta.learner for meta in self.ensemble.metalearners]
         if self.options.metalearner:
             learners += [meta.effect_learner for meta in self.ensemble.metalearners]
-        warm_up_forests(learners, lambda message: say(message, self.progress))
+        warm_up_forests(learners, self._say)
 
     def memory(self, n_threads: int) -> float:
         """The data twice, and for each running fit its training rows and their imputed copies."""
@@ -132,7 +141,8 @@ class Run:
         return _PROCESS_BYTES + self.study.frame.memory_usage().sum() + self.study.X.nbytes + n_threads * per_task
 
     def _remarks(self) -> list[str]:
-        remarks = []
+        taken = ", ".join(f"{name}={value!r}" for name, value in self.followed.items())
+        remarks = [f"Options taken from the store: {taken}."] if taken else []
         p = self.ensemble.trial.p[self.study.train]
         if self.study.d is not None and (p.min() < 0.2 or p.max() > 0.8):
             remarks.append(
@@ -143,9 +153,17 @@ class Run:
         return remarks
 
 
-def _slots(store: Store, keys: Sequence[Key]) -> list[Slot]:
-    by_key = {slot.key: slot for slot in slots_of(store)}
-    return [by_key[key] for key in keys]
+@contextmanager
+def advising(store: Store, advice: Callable[[], str]) -> Iterator[None]:
+    """Add a note on how to go on to whatever ends a run, if its store is there to go on from."""
+    try:
+        yield
+    except BaseException as error:
+        with suppress(StoreError):
+            store.refresh()
+            if store.durable:
+                error.add_note(advice())
+        raise
 
 
 def check_repetitions(M: Any, least: int) -> None:

@@ -1,5 +1,7 @@
 """Working with stores: opening, appending, combining and checking."""
 
+import shlex
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,11 +11,13 @@ import pandas as pd
 from hte_dask.analysis.stored import Location
 from hte_dask.base.errors import InputError, StoreError
 from hte_dask.base.seeds import Key
+from hte_dask.engine.progress import say
 from hte_dask.estimators.ensemble.fit import Fit, as_fit
 from hte_dask.estimators.ensemble.options import EnsembleOptions
 from hte_dask.estimators.ensemble.repetition import Ensemble
-from hte_dask.estimators.ensemble.running import Run, check_repetitions
+from hte_dask.estimators.ensemble.running import Run, advising, check_repetitions
 from hte_dask.results.table import Table
+from hte_dask.store.creating import left_out_note, open_or_create
 from hte_dask.store.records import Arrays, Unusable
 from hte_dask.store.slots import join_slots, slots_of
 from hte_dask.store.store import Store
@@ -25,9 +29,9 @@ def open_fit(store: Location, *, n_cores: int | None = None, client: Any = None)
 
 
 def stored_options(fit: Fit, objects: dict[str, Any]) -> EnsembleOptions:
-    if fit.analysis.options is None:
+    if fit.options is None:
         raise InputError("This fit holds predictions that were computed elsewhere, so it has no learners to run.")
-    return EnsembleOptions.from_record(fit.analysis.options, objects)
+    return EnsembleOptions.from_record(fit.options, objects)
 
 
 def append(
@@ -56,9 +60,22 @@ def append(
         start = max(key.number for key in keys if key.seed == keys[0].seed) + 1
         return [*keys, *(Key(keys[0].seed, m) for m in range(start, start + M))]
 
-    return Run(fit.study, ensemble, len(target.keys) + M, fit.seed, target.path, n_cores, client, progress).fill(
-        target, wanted
-    )
+    target.refresh()
+    n_before = len(target.keys)
+
+    def advice() -> str:
+        if len(target.keys) == n_before:
+            return "No repetition was added, so the same command can be repeated."
+        return (
+            f"Finished repetitions are safe, and the store has room for all {len(target.keys):,}. Finish them with "
+            f"`hte-dask append {shlex.quote(str(target.path))} -M 0`, or append(store, M=0); "
+            f"M={M} again would add {M:,} more."
+        )
+
+    with advising(target, advice):
+        return Run(fit.study, ensemble, n_before + M, fit.seed, target.path, n_cores, client, progress).fill(
+            target, wanted
+        )
 
 
 def combine_ensembles(*fits: Any, store: Location | None = None) -> Fit:
@@ -75,7 +92,7 @@ def combine_ensembles(*fits: Any, store: Location | None = None) -> Fit:
     for position, source in enumerate(sources[1:], start=2):
         more = source.slots if isinstance(source, Fit) else slots_of(Store.open(source))
         other = more[0].copies[0][0]
-        if differences := reference.differences(other):
+        if differences := reference.differences(other, EnsembleOptions.default_record()):
             raise StoreError(
                 f"Fits 1 and {position} ({other.path.name}) are different analyses: {'; '.join(differences)}."
             )
@@ -92,44 +109,58 @@ def write_repetitions(
     fit: Fit, path: Location | None, keys: Sequence[Key], repetitions: Iterable[Arrays | Unusable]
 ) -> Fit:
     """Add finished repetitions of `fit`'s analysis to a store, one at a time. Unusable ones stay missing."""
-    store = Store.open_or_create(path, fit.study.frame, fit.analysis, keys)
-    with store.writer() as check_lock:
+    defaults = EnsembleOptions.default_record()
+    store = open_or_create(path, fit.study.frame, fit.analysis, keys, defaults=defaults, announce=say)
+    with store.sole_run() as check:
         store.reserve(keys)
         columns = {key: column for column, key in enumerate(store.keys)}
+        needed = store.unusable((columns[key], key) for key in keys)
         for key, arrays in zip(keys, repetitions, strict=True):
-            if not isinstance(arrays, Unusable) and isinstance(store.read(columns[key], key), Unusable):
-                check_lock()
+            if not isinstance(arrays, Unusable) and columns[key] in needed:
+                check()
                 store.write(columns[key], key, arrays)
     return replace(fit, slots=slots_of(store))
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Status(Table):
-    """Repetitions by position: lists of those `done` and `missing`, and what is wrong with each `damaged` one."""
+    """Repetitions by position: lists of those `done` and `missing`, and what is wrong with each `damaged` one.
+
+    `releases` lists, for each release of this package, the finished repetitions that it made.
+    """
 
     done: list[int]
     missing: list[int]
     damaged: dict[int, str]
+    releases: dict[str, list[int]]
 
 
 def status(store: Fit | Location) -> Status:
-    """Which repetitions are done, missing or damaged. Every chunk is read and checked."""
+    """Which repetitions are done, missing or damaged, and which release made them. Every chunk is read and checked."""
     fit = as_fit(store)
-    problems = {at: found.damage for at, slot in enumerate(fit.slots) if isinstance(found := slot.read(), Unusable)}
+    problems, releases = {}, defaultdict(list)
+    for at, slot in enumerate(fit.slots):
+        if isinstance(found := slot.read(), Unusable):
+            problems[at] = found.damage
+        else:
+            releases[found.release].append(at)
     states: dict[str, Any] = {
         "done": [at for at in range(fit.M) if at not in problems],
         "missing": [at for at, damage in problems.items() if damage is None],
         "damaged": {at: damage for at, damage in problems.items() if damage},
     }
     rows = [(state, len(which), _ranges(list(which))) for state, which in states.items()]
+    left_out = fit.stores[0].header.get("left_out")
     notes = [
         *fit.describe(),
+        *([left_out_note(left_out)] if left_out else []),
+        *(f"Release {release} made repetition(s) {_ranges(which)}." for release, which in releases.items()),
         *(f"Repetition {at} is damaged: {why}." for at, why in states["damaged"].items()),
     ]
     if problems:
         notes.append("Run the analysis again, or append 0 repetitions, to compute what is missing or damaged.")
     frame = pd.DataFrame(rows, columns=["state", "count", "repetitions"])
-    return Status(title=f"Status of {fit.store}", frame=frame, notes=tuple(notes), **states)
+    return Status(title=f"Status of {fit.store}", frame=frame, notes=tuple(notes), releases=dict(releases), **states)
 
 
 def _ranges(numbers: list[int]) -> str:

@@ -1,0 +1,33 @@
+"""The arrays that the ensemble keeps of each repetition."""
+
+from hte_dask.analysis.records import PERFORMANCE_MEASURES
+from hte_dask.data.study import Study
+from hte_dask.estimators.ensemble.options import EnsembleOptions
+from hte_dask.store.schema import Analysis, Variable
+
+
+def fitted_analysis(study: Study, options: EnsembleOptions) -> Analysis:
+    arrays = _arrays(study, options.n_baselines, len(options.algorithms))
+    return Analysis(study.roles, options.record(), arrays, _labels(options.learner_labels, options.K))
+
+
+def given_analysis(study: Study, n_folds: int, n_baselines: int) -> Analysis:
+    """For predictions that were computed elsewhere."""
+    return Analysis(study.roles, None, _arrays(study, n_baselines, 0), _labels([], n_folds))
+
+
+def _labels(learners: list[str], n_folds: int) -> dict[str, list]:
+    return {"learner": learners, "fold": list(range(n_folds))}
+
+
+def _arrays(study: Study, n_baselines: int, n_learners: int) -> dict[str, Variable]:
+    unit, learner = {"unit": len(study.y)}, {"learner": n_learners}
+    models = {"baseline_model": n_baselines} if n_baselines != 1 else {}
+    return {
+        "ite": Variable("<f8", unit, "Out-of-fold predicted effect, or predicted outcome"),
+        "fold": Variable("<i2", unit, "The fold that held the row out"),
+        "baseline": Variable("<f8", unit | models, "Out-of-fold predicted outcome"),
+        "weights": Variable("<f8", learner, "Weight in the ensemble"),
+        "performance": Variable("<f8", learner | {"measure": len(PERFORMANCE_MEASURES)}, "Out-of-sample fit"),
+        "seconds": Variable("<f8", learner, "Time spent fitting", repeatable=False),
+    }
