@@ -13,6 +13,12 @@ MAX_COLUMNS = 20_000
 MAX_LEVELS = 1_000
 MAX_REPETITIONS = 1_000_000
 MAX_FILE_BYTES = 4 * 10**9
+MAX_FILE_CELLS = 500_000_000
+MAX_SHEET_CELLS = 50_000_000
+MAX_BLANK_CELLS = 1_000_000
+MAX_MAGNITUDE = 1e30
+
+_SAVE_LESS = "Save only the columns that you need."
 
 
 def size_in_words(n_bytes: float) -> str:
@@ -29,12 +35,23 @@ def check_shape(n_rows: int, n_columns: int) -> None:
         raise InputError(f"The data have {n_columns:,} columns; the limit is {MAX_COLUMNS:,}. Keep fewer.")
 
 
-def check_file_size(name: str, n_bytes: int) -> None:
-    if n_bytes > MAX_FILE_BYTES:
+def check_file_table(n_rows: int, n_columns: int, so_far: bool = False) -> None:
+    """Refuse a table before it is loaded. `so_far` says that only a part has been counted."""
+    rows = f"{'at least ' * so_far}{n_rows:,} rows"
+    if n_rows > MAX_ROWS:
+        raise InputError(f"it has {rows}; the limit is {MAX_ROWS:,}. Analyse a sample.")
+    check_shape(0, n_columns)
+    if n_rows * n_columns > MAX_FILE_CELLS:
         raise InputError(
-            f"{name} is past the limit of {size_in_words(MAX_FILE_BYTES)} once decompressed. "
-            "Save only the columns that you need."
+            f"it has {rows} of {n_columns:,} columns; the limit is {MAX_FILE_CELLS:,} cells, which take "
+            f"{size_in_words(8 * MAX_FILE_CELLS)} once decompressed. {_SAVE_LESS}"
         )
+    check_memory(f"a table of {rows} and {n_columns:,} columns", 8 * n_rows * n_columns, _SAVE_LESS)
+
+
+def check_file_size(n_bytes: float) -> None:
+    if n_bytes > MAX_FILE_BYTES:
+        raise InputError(f"it is past the limit of {size_in_words(MAX_FILE_BYTES)} once decompressed. {_SAVE_LESS}")
 
 
 def memory_limit() -> int:

@@ -6,20 +6,9 @@ import numpy as np
 import pandas as pd
 
 from hte_dask.base.arrays import Floats, Ints, Mask
-from hte_dask.base.errors import InputError, listing, unknown_name
-from hte_dask.data import values
-from hte_dask.data.files import as_frame
-
-
-def find_name(frame: pd.DataFrame, name: str, argument: str) -> str:
-    """The frame's own spelling of a column name, which may differ in letter case."""
-    if name in frame.columns:
-        return name
-    matches = [column for column in frame.columns if column.casefold() == name.strip().casefold()]
-    if len(matches) != 1:
-        way_on = f" If these are not the file's column names, set `skip_rows` or `separator` {values.READ_HINT}."
-        raise unknown_name(f"column for `{argument}`:", name, frame.columns, way_on)
-    return matches[0]
+from hte_dask.base.errors import InputError, listing
+from hte_dask.data import codebook, scales, values
+from hte_dask.data.files import as_frame, find_name
 
 
 def get_column(frame: pd.DataFrame, given: Any, argument: str) -> pd.Series:
@@ -124,42 +113,52 @@ class Arms(NamedTuple):
 
 
 def arms(column: pd.Series, treated: Any = None, control: Any = None) -> Arms:
-    codes, labels = values.labels_of(column)
+    codes, labels = values.ordered_levels(column)
     if treated is None and control is None:
-        coded = [
-            values.YES_NO.get(label.casefold(), {"0": 0, "1": 1, "0.0": 0, "1.0": 1}.get(label)) for label in labels
-        ]
-        if None in coded and len(labels) > 1:
-            raise InputError(
-                f"The treatment {column.name!r} has the values {listing(labels)}, not 0/1 or yes/no. "
-                f"Name the treated arm with `treated=`{' and the control arm with `control=`' * (len(labels) > 2)}."
-            )
-        arm_of = np.array([arm or 0 for arm in coded], dtype=float)
+        arm_of = _coded_arms(column, labels)
     else:
         arm_of = _named_arms(column, labels, treated, control)
     d = np.append(arm_of, np.nan)[codes]
-    levels, shown = values.ordered_levels(column)
-    control, treated = (" + ".join(shown[at] for at in np.unique(levels[d == arm])) for arm in (0, 1))
+    control, treated = (" + ".join(labels[at] for at in np.flatnonzero(arm_of == arm)) for arm in (0, 1))
     return Arms(d, np.isnan(d) & (codes >= 0), (control, treated))
 
 
+def _coded_arms(column: pd.Series, labels: list[str]) -> Floats:
+    """The arms of a treatment that is yes/no, or else 0/1."""
+    labelled, codes = values.numbered_labels(column), values.codes_of(column, labels)
+    if codebook.is_format_1(column) or not labelled:
+        answers = [values.YES_NO.get(label.casefold()) for label in labels]
+    else:
+        answers = [scales.yes_or_no(labelled.get(float(code), ""), float(code)) for code in codes]
+    if None not in answers and (len(set(answers)) > 1 or not labelled):
+        return np.array(answers, dtype=float)
+    spelt = [values.parse_number(label) for label in labels]
+    numbers = spelt if set(spelt) == {0, 1} else codes
+    coded = [number if answer is None or labelled else answer for answer, number in zip(answers, numbers, strict=True)]
+    if len(labels) > 1 and not set(coded) <= {0, 1}:
+        raise InputError(
+            f"The treatment {column.name!r} has the values {listing(labels)}, not 0/1 or yes/no. "
+            f"Name the treated arm with `treated=`{' and the control arm with `control=`' * (len(labels) > 2)}."
+        )
+    if len(labels) == 2 and scales.control_is_one(labelled) and not codebook.is_format_1(column):
+        zero, one = (labels[coded.index(arm)] for arm in (0, 1))
+        raise InputError(
+            f"The treatment {column.name!r} is labelled 0 = {zero!r} and 1 = {one!r}, so 1 may not be the treated "
+            f"arm. Name the arms, as in treated={zero!r}, control={one!r}."
+        )
+    return np.array([arm == 1 for arm in coded], dtype=float)
+
+
 def _named_arms(column: pd.Series, labels: list[str], treated: Any, control: Any) -> Floats:
-    position = {values.label_key(label): at for at, label in enumerate(labels)}
-    # A Stata arm answers to its label and to its number.
-    for label, code in values.label_codes(column).items():
-        spellings = values.label_key(label), values.label_text(code)
-        for known, other in (spellings, spellings[::-1]):
-            if known in position:
-                position.setdefault(other, position[known])
     arm_of = np.full(len(labels), np.nan)
     for arm, given in ((1, treated), (0, control)):
-        for label in [] if given is None else values.as_list(given):
-            at = position.get(values.label_key(values.label_text(label)))
-            if at is None:
+        wanted = [] if given is None else values.as_list(given)
+        for label, found in zip(wanted, values.find_levels(column, labels, wanted), strict=True):
+            if not found:
                 raise InputError(f"The treatment {column.name!r} has no arm {label!r}; it has {listing(labels, 12)}.")
-            if arm_of[at] == 1 - arm:
+            if (arm_of[found] == 1 - arm).any():
                 raise InputError(f"`treated` and `control` both name the arm {label!r}.")
-            arm_of[at] = arm
+            arm_of[found] = arm
     if treated is None or control is None:
         if np.isnan(arm_of).sum() > 1:
             raise InputError(

@@ -1,31 +1,26 @@
 """Data files of every supported format, read into a frame."""
 
-import bz2
-import gzip
-import io
-import lzma
 import os
-import warnings
-import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow.parquet
 
 from hte_dask.base import limits
 from hte_dask.base.errors import InputError, listing, unknown_name
-from hte_dask.data.sheets import Layout, read_delimited, read_workbook
-from hte_dask.data.values import LABEL_CODES, READ_HINT, YES_NO, as_list, label_text, without_codes
+from hte_dask.data import codebook, package_files, scales
+from hte_dask.data.codebook import EVERY_COLUMN, label_text, name_key
+from hte_dask.data.missing import without_codes
+from hte_dask.data.r_files import read_r
+from hte_dask.data.source import COMPRESSED, Source
+from hte_dask.data.text_files import read_delimited
+from hte_dask.data.values import READ_HINT, as_list, distinct_cells, is_missing_text, numbered_labels, numbers
+from hte_dask.data.workbooks import read_workbook
 
-_COMPRESSED = (".gz", ".bz2", ".xz", ".zip")
-# R files are compressed inside, whatever their name, so the first bytes decide.
-_DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh": bz2.open,
-    b"\xfd7zXZ": lzma.open,
-}
+Codes = Sequence[str | float] | str | float
 
 
 def read_data(
@@ -37,17 +32,18 @@ def read_data(
     thousands: str | None = None,
     encoding: str = "utf-8",
     skip_rows: int | None = None,
-    missing_values: Sequence[str | float] = (),
+    missing_values: Codes | Mapping[str, Codes] = (),
     categorical: Sequence[str] = (),
+    numeric: Sequence[str] = (),
 ) -> pd.DataFrame:
-    """Read a CSV, TSV, Parquet, Stata, Excel or R data file.
+    """Read a CSV, TSV, Parquet, Excel, Stata, SPSS, SAS or R data file.
 
     Every estimator calls this when `data` is a path. Call it yourself only to set an option.
 
     Parameters
     ----------
     path
-        The file. It may also end in .gz, .bz2, .xz or .zip.
+        The file. It may also end in .gz, .bz2, .xz, .zst or .zip.
     sheet
         The worksheet, or the data frame in an R file, when there are several.
     separator, decimal, thousands, encoding
@@ -55,34 +51,40 @@ def read_data(
     skip_rows
         How many rows stand above the header. Titles and blank rows are recognised.
     missing_values
-        More codes that mean missing, such as ``-99`` or ``"refused"``, in any column.
+        More codes or value labels that mean missing, such as ``[-99, "Refused"]``. A list holds for every column;
+        ``{"rating": [8, 9], "*": [-99]}`` gives codes by column.
     categorical
         Columns whose values are labels even though they look like numbers.
+    numeric
+        Columns that count as their numbers, whatever their value labels say.
     """
     path = Path(path).expanduser()
     if not path.is_file():
         raise InputError(f"There is no data file at {path}.")
-    suffix = (Path(path.stem) if path.suffix.lower() in _COMPRESSED else path).suffix.lower() or ".csv"
+    suffix = (Path(path.stem) if path.suffix.lower() in COMPRESSED else path).suffix.lower() or ".csv"
     if suffix not in _READERS:
-        raise InputError(f"Cannot read {path.name}: the known endings are {listing(_READERS, most=20)}.")
-    layout = Layout(sheet, separator, decimal, thousands, encoding, skip_rows)
+        raise InputError(f"Cannot read {path.name}: the known endings are {listing(_READERS, most=30)}.")
+    categorical, numeric = ([str(name) for name in as_list(names)] for names in (categorical, numeric))
     try:
-        frame = _READERS[suffix](_contents(path), layout)
+        limits.check_file_size(path.stat().st_size)
+        frame = _READERS[suffix](Source(path, sheet, separator, decimal, thousands, encoding, skip_rows, categorical))
     except UnicodeError as error:
-        raise InputError(
-            f"{path.name} is not {encoding} text ({error}). Name its `encoding` {READ_HINT}; "
-            'files from Windows are usually "cp1252" or "utf-16".'
-        ) from error
-    except pyarrow.ArrowInvalid as error:
-        way_on = f" Correct that row, or set `separator` or `skip_rows` {READ_HINT}." * ("CSV" in str(error))
-        raise InputError(f"Cannot read {path.name}: {error}.{way_on}") from error
+        raise InputError(f"{path.name} is not {encoding} text ({error}). Name its `encoding` {READ_HINT}.") from error
+    except MemoryError as error:
+        room = limits.size_in_words(limits.memory_limit())
+        raise InputError(f"Cannot read {path.name} within the limit of {room} of memory here.") from error
     except Exception as error:  # Each reader library has its own errors for a damaged file.
         raise InputError(f"Cannot read {path.name}: {error}") from error
-    frame = without_codes(as_frame(frame), [label_text(code) for code in as_list(missing_values)])
-    for name in as_list(categorical):
-        if name not in frame:
-            raise unknown_name("column in `categorical`", name, frame.columns)
-        frame[name] = frame[name].astype("category")
+    frame = _without_missing(as_frame(frame), missing_values)
+    categorical = [find_name(frame, name, "categorical") for name in categorical]
+    numeric = [find_name(frame, name, "numeric") for name in numeric]
+    frame = codebook.without_value_labels(frame, numeric)
+    labelled = [name for name in codebook.labelled_columns(frame) if name in categorical or _has_levels(frame[name])]
+    frame = codebook.with_labels_shown(frame, labelled)
+    for name in categorical:
+        frame[name] = _as_category(frame[name])
+    for name in numeric:
+        frame[name] = numbers(frame[name], "`numeric` column")
     return frame
 
 
@@ -95,7 +97,10 @@ def as_frame(data: Any) -> pd.DataFrame:
     if hasattr(data, "to_pandas"):
         data = data.to_pandas()
     elif isinstance(data, dict):
-        data = pd.DataFrame(data)
+        try:
+            data = pd.DataFrame(data)
+        except (ValueError, TypeError, OverflowError) as error:
+            raise InputError(f"`data` is not a table: {error}.") from error
     if not isinstance(data, pd.DataFrame):
         raise InputError(f"`data` must be a pandas or polars frame or a file's path, not {type(data).__name__}.")
     limits.check_shape(*data.shape)
@@ -104,77 +109,64 @@ def as_frame(data: Any) -> pd.DataFrame:
     names = pd.Index([str(name).strip() or f"unnamed_{at}" for at, name in enumerate(data.columns)])
     if names.has_duplicates:
         raise InputError(f"Several columns are named {listing(names[names.duplicated()].unique())}. Rename them.")
-    return data.set_axis(names, axis="columns")
+    return codebook.with_codebooks_of(data.set_axis(names, axis="columns"), data)
 
 
-def _contents(path: Path) -> bytes:
-    """The file's bytes, decompressed, or a refusal as soon as they pass the limit."""
-    limits.check_file_size("the file", path.stat().st_size)
-    contents = path.read_bytes()
-    if contents.startswith(b"PK\x03\x04"):
-        with zipfile.ZipFile(io.BytesIO(contents)) as archive:
-            members = [m for m in archive.infolist() if not m.is_dir() and "__MACOSX" not in m.filename]
-            limits.check_file_size("the file", sum(member.file_size for member in members))
-            if path.suffix.lower() == ".zip":
-                if len(members) != 1:
-                    raise InputError(f"it holds {len(members)} files. Unpack the one with the data.")
-                return archive.read(members[0])
-    for magic, decompress in _DECOMPRESSORS.items():
-        if contents.startswith(magic):
-            expanded = io.BytesIO()
-            with decompress(io.BytesIO(contents)) as stream:
-                while block := stream.read(1 << 24):
-                    limits.check_file_size("the file", expanded.tell() + len(block))
-                    expanded.write(block)
-            return expanded.getvalue()
-    return contents
+def find_name(frame: pd.DataFrame, name: str, argument: str) -> str:
+    """The frame's own spelling of a column name, which may differ in letter case."""
+    if len(matches := matching_names(frame, name)) != 1:
+        way_on = f" If these are not the file's column names, set `skip_rows` or `separator` {READ_HINT}."
+        raise unknown_name(f"column for `{argument}`:", name, frame.columns, way_on)
+    return matches[0]
 
 
-def _read_parquet(contents: bytes, layout: Layout) -> pd.DataFrame:
-    about = pyarrow.parquet.read_metadata(io.BytesIO(contents))
-    limits.check_shape(about.num_rows, about.num_columns)
-    limits.check_file_size("the file", sum(about.row_group(at).total_byte_size for at in range(about.num_row_groups)))
-    return pd.read_parquet(io.BytesIO(contents))
+def matching_names(frame: pd.DataFrame, name: str) -> list[str]:
+    return [name] if name in frame.columns else [own for own in frame.columns if name_key(own) == name_key(name)]
 
 
-def _read_stata(contents: bytes, layout: Layout) -> pd.DataFrame:
-    """Labelled 0/1 and partly labelled columns stay numbers; other labelled ones become categories."""
-    with pd.read_stata(io.BytesIO(contents), convert_categoricals=False, iterator=True) as reader:
-        frame = reader.read()
-        label_sets = reader.value_labels()
-        # pandas has no public way to tell which label set a column uses.
-        set_names = dict(zip(frame.columns, reader._lbllist, strict=True))
-    codes = {}
-    for name, set_name in set_names.items():
-        labels = {float(code): label.strip() for code, label in label_sets.get(set_name, {}).items()}
-        present = set(frame[name].dropna().unique().tolist()) if labels else set()
-        if present and present <= labels.keys() and len({labels[code] for code in present}) == len(present):
-            codes[name] = {labels[code]: float(code) for code in sorted(present)}
-            if not present <= {0, 1} or codes[name].keys() & YES_NO:
-                frame[name] = frame[name].astype(float).map(labels).astype("category")
-    frame.attrs[LABEL_CODES] = codes
-    return frame
+def _without_missing(frame: pd.DataFrame, given: Codes | Mapping[str, Codes]) -> pd.DataFrame:
+    codes: dict[str, list[str]] = {}
+    for name, own in given.items() if isinstance(given, Mapping) else [(EVERY_COLUMN, given)]:
+        name = name if name == EVERY_COLUMN else find_name(frame, str(name), "missing_values")
+        if texts := [label_text(code) for code in as_list(own)]:
+            codes.setdefault(name, []).extend(texts)
+    return codebook.with_missing_codes(without_codes(frame, codes), codes) if codes else frame
 
 
-def _read_r(contents: bytes, layout: Layout) -> pd.DataFrame:
-    import rdata
-
-    with warnings.catch_warnings():
-        # rdata warns about classes such as tibble and data.table, which it reads as plain frames.
-        warnings.simplefilter("ignore", UserWarning)
-        objects = rdata.conversion.convert(rdata.parser.parse_data(contents), default_encoding=layout.encoding)
-    if isinstance(objects, pd.DataFrame):
-        return objects.reset_index(drop=True)
-    frames = {str(name): value for name, value in objects.items() if isinstance(value, pd.DataFrame)}
-    if layout.sheet not in frames and (layout.sheet is not None or len(frames) != 1):
-        raise InputError(f"its data frames are {listing(frames)}. Name one as `sheet` {READ_HINT}.")
-    return frames[str(layout.sheet or next(iter(frames)))].reset_index(drop=True)
+def _has_levels(column: pd.Series) -> bool:
+    if column.dtype.kind == "O":
+        return True
+    occurring = np.asarray(column.dropna().unique(), dtype=float)
+    return scales.is_categorical(numbered_labels(column), occurring)
 
 
-_READERS: dict[str, Callable[[bytes, Layout], pd.DataFrame]] = {
-    **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), read_delimited),
+def _as_category(column: pd.Series) -> pd.Series:
+    """Text that spells a missing value must not become a declared level."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return column
+    return column.mask(column.isin(list(filter(is_missing_text, distinct_cells(column)[1])))).astype("category")
+
+
+def _read_parquet(source: Source) -> pd.DataFrame:
+    with source.file() as file:
+        table = pyarrow.parquet.ParquetFile(file)
+        about = table.metadata
+        limits.check_file_table(about.num_rows, about.num_columns)
+        limits.check_file_size(sum(about.row_group(at).total_byte_size for at in range(about.num_row_groups)))
+        # A long text that is repeated is stored once, so only some decoded rows show the real size.
+        if first := next(table.iter_batches(batch_size=64), None):
+            plain = [column for column in first.columns if not pyarrow.types.is_dictionary(column.type)]
+            limits.check_file_size(sum(column.nbytes for column in plain) / len(first) * about.num_rows)
+        return pd.read_parquet(file)
+
+
+_READERS: dict[str, Callable[[Source], pd.DataFrame]] = {
+    **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".dat"), read_delimited),
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), read_workbook),
     **dict.fromkeys((".parquet", ".pq"), _read_parquet),
-    **dict.fromkeys((".rda", ".rdata", ".rds"), _read_r),
-    ".dta": _read_stata,
+    **dict.fromkeys((".rda", ".rdata", ".rds"), read_r),
+    ".dta": package_files.read_stata,
+    **dict.fromkeys((".sav", ".zsav"), package_files.read_spss),
+    ".sas7bdat": package_files.read_sas,
+    ".xpt": package_files.read_sas_transport,
 }

@@ -47,13 +47,13 @@ def _meets(column: pd.Series, wanted: Any, argument: str) -> Mask:
     """`wanted` is a value, a list of values, or tests such as ``{"above": 0}`` and ``{"missing": False}``."""
     if not isinstance(wanted, Mapping):
         codes, labels = values.labels_of(column)
-        position = {values.label_key(label): at for at, label in enumerate(labels)}
-        keys = [values.label_key(values.label_text(value)) for value in values.as_list(wanted)]
-        if absent := [key for key in keys if key not in position]:
+        wanted = values.as_list(wanted)
+        found = values.find_levels(column, labels, wanted)
+        if absent := [values.label_text(value) for value, at in zip(wanted, found, strict=True) if not at]:
             raise InputError(
                 f"`{argument}`: column {column.name!r} has no {listing(absent)}; it has {listing(labels)}."
             )
-        return np.isin(codes, [position[key] for key in keys])
+        return np.isin(codes, [at for positions in found for at in positions])
     met = np.ones(len(column), bool)
     for test, bound in wanted.items():
         if test != "missing" and test not in _COMPARISONS:

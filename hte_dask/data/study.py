@@ -10,8 +10,8 @@ from hte_dask.base.arrays import Floats, Ints, Mask
 from hte_dask.base.errors import InputError, listing, unknown_name
 from hte_dask.base.options import check_keywords
 from hte_dask.base.text import format_number
-from hte_dask.data import columns, values
-from hte_dask.data.covariates import Encoder, encode_covariates, refuse_copies
+from hte_dask.data import codebook, columns, values
+from hte_dask.data.covariates import Encoder, encode_covariates, numeric_among, refuse_copies
 from hte_dask.data.design import DesignOptions
 from hte_dask.data.files import as_frame
 from hte_dask.data.formula import parse_formula
@@ -182,8 +182,9 @@ def _frame_for(data: Any, *arguments: Any) -> pd.DataFrame:
         return as_frame(data)
     if isinstance(arguments[0], str) or np.ndim(arguments[0]) == 0:
         raise InputError(f"`Y` is {arguments[0]!r}, but there is no `data` to find that column in.")
-    indexed = [given.index for given in arguments if isinstance(given, pd.Series | pd.DataFrame)]
-    return as_frame(pd.DataFrame(index=indexed[0] if indexed else range(len(arguments[0]))))
+    indexed = [given for given in arguments if isinstance(given, pd.Series | pd.DataFrame)]
+    frame = as_frame(pd.DataFrame(index=indexed[0].index if indexed else range(len(arguments[0]))))
+    return codebook.with_codebooks_of(frame, *indexed)
 
 
 def _from_formula(frame: pd.DataFrame, formula: str, X: Any, other_roles: list[Any]) -> tuple[str, list[str]]:
@@ -223,11 +224,12 @@ def _build(frame: pd.DataFrame, roles: dict[str, Any]) -> Study:
         columns.require_both_arms(d[train], roles["D"])
     elif any(roles[role] is not None for role in ("treated", "control", "prop_score")):
         raise InputError("`treated`, `control` and `prop_score` need a treatment, `D`.")
+    covariates = [frame[name] for name in roles["X"]]
+    values.refuse_codes_apart([frame[roles["Y"]], *numeric_among(covariates)])
     y = values.numbers(frame[roles["Y"]], "outcome")
     columns.require_present(np.isnan(y) & train, roles["Y"], "outcome", _LEAVE_OUT)
     if np.ptp(y[train]) == 0:
         raise InputError(f"The outcome {roles['Y']!r} is {y[train][0]:g} in every row that would be used.")
-    covariates = [frame[name] for name in roles["X"]]
     X, encoder = encode_covariates(covariates) if covariates else (np.empty((n, 0)), Encoder({}))
     refuse_copies(X, encoder, train, {"outcome": y, "treatment": d}, "covariate")
     ids = [roles[role] for role in ("individual_id", "se_cluster_id") if roles[role] is not None]

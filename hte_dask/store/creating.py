@@ -58,10 +58,10 @@ def open_or_create(
         differences.append(f"seed: {seeds[0]} against {seed}")
     if not differences:
         _complete(store, data, frame)
-    unchanged = store.was_created_with(data)
+    unchanged = store.was_created_with(data) and not store.began_in_format_1
     given = None if unchanged else frames.frame_from_bytes(data)
     if given is not None:
-        differences += frame_differences(store.first_frame(), given, analysis.used_columns)
+        differences += frame_differences(store.first_frame(), given, analysis)
     if differences:
         raise different_analysis(store.path, differences)
     if given is not None or disk.names_in(store.path / REVISED):

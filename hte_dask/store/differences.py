@@ -1,23 +1,42 @@
 """How two data sets differ."""
 
-from collections.abc import Collection
-
 import numpy as np
 import pandas as pd
 
 from hte_dask.base.errors import listing
-from hte_dask.data.values import LABEL_CODES
+from hte_dask.data import codebook
+from hte_dask.data.study import load_study
+from hte_dask.store.schema import Analysis
 
 
-def frame_differences(first: pd.DataFrame, second: pd.DataFrame, names: Collection[str]) -> list[str]:
-    """Differences in the columns `names`. The index, the order of columns and the width of numbers do not count."""
+def frame_differences(first: pd.DataFrame, second: pd.DataFrame, analysis: Analysis) -> list[str]:
+    """Differences in the columns used. The index, the order of columns and the width of numbers do not count."""
     if len(first) != len(second):
         return [f"the data have {len(first):,} rows against {len(second):,}"]
-    changed = [name for name in first if name in names and name in second and not same(first[name], second[name])]
+    used = analysis.used_columns
+    names = [name for name in first if name in used and name in second]
+    changed = [name for name in names if not same(first[name], second[name])]
+    whole = all((name in first) == (name in second) for name in used)
+    if whole and any(codebook.is_format_1(frame[name]) for frame in (first, second) for name in names):
+        # One file can give other cells with the same meaning now, or the same cells with another meaning.
+        if _same_study(first, second, analysis):
+            return []
+        return [
+            f"the data differ{f' in {listing(changed)}' * bool(changed)}, or release 0.1.0 read them otherwise "
+            "(`append` continues its store as it read them)"
+        ]
     return [f"the data differ in {listing(changed)}"] if changed else []
 
 
+def _same_study(first: pd.DataFrame, second: pd.DataFrame, analysis: Analysis) -> bool:
+    one, other = (load_study(data=frame, allow_no_covariates=True, **analysis.given_roles) for frame in (first, second))
+    arrays = [name for name, value in vars(one).items() if isinstance(value, np.ndarray)]
+    return all(np.array_equal(getattr(one, name), getattr(other, name), equal_nan=True) for name in arrays)
+
+
 def same(first: pd.Series, second: pd.Series) -> bool:
+    if codebook.all_codes(first) != codebook.all_codes(second):
+        return False
     if (first.dtype == "category") != (second.dtype == "category"):
         return False
     present = first.notna().to_numpy()
@@ -30,6 +49,4 @@ def overlaid(frame: pd.DataFrame, newer: pd.DataFrame) -> pd.DataFrame:
     joined = frame.copy(deep=False)
     for name, column in newer.items():
         joined[name] = column.array
-    codes = {name: codes for name, codes in frame.attrs.get(LABEL_CODES, {}).items() if name not in newer}
-    joined.attrs[LABEL_CODES] = codes | newer.attrs.get(LABEL_CODES, {})
-    return joined
+    return codebook.with_codebooks_of(codebook.without_entries(joined, newer.columns), newer)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import pandas as pd
 
 from hte_dask.base import limits
-from hte_dask.data.values import LABEL_CODES
+from hte_dask.data import codebook
 
 _FEW_ROWS = 10
 _MANY_VALUES = 20
@@ -17,10 +17,7 @@ def unused_identifiers(frame: pd.DataFrame, used: Collection[str]) -> list[str]:
 
 def without_columns(frame: pd.DataFrame, names: Collection[str]) -> pd.DataFrame:
     """Their value labels go too, since those spell out the same texts."""
-    kept = frame.drop(columns=list(names))
-    if LABEL_CODES in kept.attrs:
-        kept.attrs[LABEL_CODES] = {name: codes for name, codes in kept.attrs[LABEL_CODES].items() if name in kept}
-    return kept
+    return codebook.without_entries(frame.drop(columns=list(names)), names)
 
 
 def _identifies(column: pd.Series) -> bool:

@@ -16,6 +16,7 @@ import hte_dask
 from hte_dask.base.errors import StoreError
 from hte_dask.base.paths import local_path
 from hte_dask.base.seeds import Key
+from hte_dask.data import codebook
 from hte_dask.store import chunks, disk, format_1, frames, locks, seals
 from hte_dask.store.differences import frame_differences, overlaid
 from hte_dask.store.header import Header, as_runs, current_header, header_file, next_claim, saved_header
@@ -72,9 +73,14 @@ class Store:
         frame, revised = self.first_frame(), self.revised_columns()
         return frame if revised is None else overlaid(frame, revised)
 
+    @property
+    def began_in_format_1(self) -> bool:
+        return "format_1_columns" in self.header
+
     def first_frame(self) -> pd.DataFrame:
         """The data as the store was created with them, which is what the seals cover."""
-        return frames.frame_from_bytes(self.read_data(DATA))
+        frame = frames.frame_from_bytes(self.read_data(DATA))
+        return codebook.as_format_1(frame, self.analysis.used_columns) if self.began_in_format_1 else frame
 
     def revised_columns(self) -> pd.DataFrame | None:
         exists = "c.0" in disk.names_in(self.path / REVISED)
@@ -103,8 +109,8 @@ class Store:
 
     def differences(self, other: "Store", defaults: Mapping[str, Any]) -> list[str]:
         differences = self.analysis.differences(other.analysis, defaults)
-        if self.header["data"] != other.header["data"]:
-            differences += frame_differences(self.first_frame(), other.first_frame(), self.analysis.used_columns)
+        if (self.header["data"], self.began_in_format_1) != (other.header["data"], other.began_in_format_1):
+            differences += frame_differences(self.first_frame(), other.first_frame(), self.analysis)
         return differences
 
     @contextmanager

@@ -130,8 +130,8 @@ def test_a_comma_that_could_be_either_mark_is_not_guessed(tmp_path):
         load_study("y", X="x", data=path)
     assert hd.read_data(path, decimal=",")["y"].tolist() == [1.5, 2.25]
     assert hd.read_data(path, thousands=",")["y"].astype(float).tolist() == [1500, 2250]
-    with pytest.raises(hd.InputError, match=r"decimal comma, but column 'x' has '1\.234'"):
-        hd.read_data(saved(tmp_path, "y;x\n1,5;1.234\n"))
+    with pytest.raises(hd.InputError, match=r"'x' cannot be used: .*decimal comma, but it has '1\.234'"):
+        load_study("y", X="x", data=saved(tmp_path, "y;x\n1,5;1.234\n2,5;7\n"))
 
 
 @pytest.mark.parametrize("pattern", ["{} kg", "{}-", "${}", "{}%"])
@@ -183,8 +183,11 @@ def test_short_labels_keep_their_case():
         ("a.csv", TEXT + "1,2\n", "Expected 4 columns, got 2"),
         ("a.csv.gz", gzip.compress(TEXT.encode())[:-20], "Cannot read a.csv.gz"),
         ("a.csv", "name,y\na,1\nb,2\nTotal,3\n", "last row is a total"),
-        ("a.sav", "x", "the known endings"),
-        *((f"a.{ending}", "not really", "Cannot read") for ending in ("xlsx", "dta", "parquet", "rda")),
+        ("a.docx", "x", "the known endings"),
+        *(
+            (f"a.{ending}", "not really", "Cannot read")
+            for ending in ("xlsx", "dta", "parquet", "rda", "sav", "xpt", "sas7bdat")
+        ),
     ],
 )
 def test_unreadable_files(tmp_path, name, contents, message):
@@ -209,7 +212,9 @@ def test_limits(tmp_path, monkeypatch):
 
 
 @given(
-    st.lists(st.floats(allow_infinity=False) | st.integers(-(2**53), 2**53).map(float), min_size=1, max_size=8),
+    st.lists(
+        st.floats(-1e30, 1e30) | st.just(np.nan) | st.integers(-(2**53), 2**53).map(float), min_size=1, max_size=8
+    ),
     st.sampled_from([(",", "."), (";", "."), (";", ","), ("\t", "."), ("\t", ",")]),
     st.sampled_from(["", "NA", "."]),
 )

@@ -22,7 +22,7 @@ def covariate_grids(study: Study) -> dict[str, tuple[Any, list[Any]]]:
     position = {feature.covariate: at for at, feature in enumerate(study.encoder.features)}
     for name, levels in study.encoder.levels.items():
         if levels is not None:
-            codes, labels = values.labels_of(study.frame[name])
+            codes, labels = values.ordered_levels(study.frame[name])
             counts = np.bincount(codes[study.train & (codes >= 0)], minlength=len(labels))
             common = [at for at in np.argsort(-counts, kind="stable")[:_MOST_LEVELS] if counts[at]]
             grids[name] = (labels[common[0]] if common else None), [labels[at] for at in sorted(common)]

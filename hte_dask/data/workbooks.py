@@ -1,0 +1,114 @@
+"""Excel and OpenDocument workbooks."""
+
+import datetime
+import re
+import zipfile
+from collections.abc import Iterator
+from typing import IO, Any
+from xml.etree import ElementTree
+
+import pandas as pd
+from python_calamine import CalamineWorkbook, CellError, SheetTypeEnum
+
+from hte_dask.base import limits
+from hte_dask.base.errors import InputError, listing, unknown_name
+from hte_dask.data import layout
+from hte_dask.data.source import Source
+from hte_dask.data.values import MISSING_CODES, READ_HINT
+
+# A cell with content; one that only has a format closes its own tag.
+_FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)(\d+)"[^>]*(?<!/)>(?=<[^/])')
+_BYTES_PER_CELL = 100
+
+
+def read_workbook(source: Source) -> pd.DataFrame:
+    with source.file() as file:
+        archive = zipfile.ZipFile(file) if zipfile.is_zipfile(file) else None
+        if archive is not None:
+            limits.check_file_size(sum(member.file_size for member in archive.infolist()))
+        file.seek(0)
+        book, tables = CalamineWorkbook.from_filelike(file), {}
+        for name in _wanted_sheets(book, source.sheet):
+            if archive is not None and "xl/workbook.xml" in archive.namelist():
+                _check_span(name, *_filled_in_xlsx(archive, name))
+            if len(rows := _rows(book, name)) > 1 and len(rows[0]) > 1:
+                tables[name] = rows
+    if len(tables) != 1:
+        raise InputError(f"sheets that hold a table: {listing(tables)}. Name the `sheet` {READ_HINT}.")
+    rows = tables.popitem()[1]
+    above = rows[: layout.HEAD_ROWS + (source.skip_rows or 0)]
+    head = [["" if cell is None else cell for cell in row] for row in above]
+    header = layout.header_position(head, source)
+    layout.require_header(head[header:], source)
+    frame = pd.DataFrame(rows[header + 1 :], columns=[str(name) for name in head[header]], dtype=object)
+    frame = layout.with_number_marks(frame.infer_objects(), source.decimal or ".", source.thousands, source)
+    return layout.data_rows(frame)
+
+
+def _wanted_sheets(book: CalamineWorkbook, sheet: str | int | None) -> list[str]:
+    names = [about.name for about in book.sheets_metadata if about.typ == SheetTypeEnum.WorkSheet]
+    if sheet is None:
+        return names
+    if sheet not in [*names, *range(len(names))]:
+        raise unknown_name("sheet", sheet, names)
+    return [sheet if isinstance(sheet, str) else names[sheet]]
+
+
+def _rows(book: CalamineWorkbook, name: str) -> list[list[Any]]:
+    sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+    rows: set[int] = set()
+    columns: set[int] = set()
+    for at, row in enumerate(sheet.iter_rows(empty_as_none=True, preserve_errors=True) if sheet.height else ()):
+        if row.count(None) < len(row):
+            rows.add(at + 1)
+            if len(columns) < len(row):
+                columns.update(position + 1 for position, cell in enumerate(row) if cell is not None)
+    _check_span(name, rows, columns)
+    cells = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+    return [[_value(cell) for cell in row] for row in cells]
+
+
+def _value(cell: Any) -> Any:
+    if isinstance(cell, float):
+        return int(cell) if cell.is_integer() and abs(cell) < 2**53 else cell
+    if type(cell) is datetime.date:
+        return datetime.datetime.combine(cell, datetime.time())
+    cell = cell.value if isinstance(cell, CellError) else cell
+    return None if cell in MISSING_CODES else cell
+
+
+def _check_span(name: str, rows: set[int], columns: set[int]) -> None:
+    """The reader holds every cell between the first and the last, so one stray cell can cost gigabytes."""
+    height, width = max(rows, default=0), max(columns, default=0)
+    if (blank := height * width - len(rows) * len(columns)) > limits.MAX_BLANK_CELLS:
+        raise InputError(
+            f"sheet {name!r} reaches to row {height:,} and column {width:,}, with {blank:,} cells in blank rows and "
+            f"columns; the limit is {limits.MAX_BLANK_CELLS:,}. Delete the stray cells, which Ctrl+End finds."
+        )
+    limits.check_memory(f"sheet {name!r}", _BYTES_PER_CELL * height * width, "Save it as CSV.")
+
+
+def _filled_in_xlsx(archive: zipfile.ZipFile, name: str) -> tuple[set[int], set[int]]:
+    """The rows and columns, from 1, that hold anything. The size that a sheet states counts formats too."""
+    sheets = ElementTree.fromstring(archive.read("xl/workbook.xml"))
+    parts = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+    sheet = next(sheet for sheet in sheets.iterfind(".//{*}sheet") if sheet.get("name") == name)
+    relation = next(value for key, value in sheet.items() if key.endswith("}id"))
+    target = next(part.attrib["Target"] for part in parts if part.get("Id") == relation)
+    rows: set[bytes] = set()
+    columns: set[bytes] = set()
+    with archive.open(target[1:] if target.startswith("/") else f"xl/{target}") as xml:
+        for piece in _whole_tags(xml):
+            if cells := _FILLED_CELL.findall(piece):
+                letters, numbers = zip(*cells, strict=True)
+                columns.update(letters)
+                rows.update(numbers)
+    return set(map(int, rows)), {sum((c - 64) * 26**at for at, c in enumerate(text[::-1])) for text in columns}
+
+
+def _whole_tags(xml: IO[bytes]) -> Iterator[bytes]:
+    """The XML in pieces that overlap, so that every cell's tag is whole in one of them."""
+    tail = b""
+    while block := xml.read(1 << 22):
+        yield tail + block
+        tail = block[-200:]
