@@ -20,7 +20,6 @@ import numpy as np
 from peers import ONE_THREAD
 
 import hte_dask as hd
-from hte_dask.estimators.inputs import analysed_rows, draw_folds
 
 PARAMS = {"n_estimators": 100, "learning_rate": 0.06, "max_depth": 3, "subsample": 0.8, "min_child_weight": 20}
 RUNS = 2
@@ -43,10 +42,10 @@ def ours(data, kind):
 
 
 def econml(result, kind):
-    sample, d, _ = analysed_rows(result.study)
+    sample, d = result.model.trial.sample, result.assignment.d
     with tempfile.TemporaryDirectory() as folder:
         source, destination = Path(folder) / "in.npz", Path(folder) / "out.npz"
-        folds = draw_folds(sample, d, 5, result.seed)
+        folds = result.held_out.repetitions[0].fold[result.study.train]
         np.savez(source, y=sample.y, d=d, X=sample.X, folds=folds, params=json.dumps(PARAMS))
         python = os.environ.get("ECONML_PYTHON", sys.executable)
         script = Path(__file__).with_name("cate_econml.py")

@@ -37,7 +37,7 @@ def seconds_per_repetition(M, options):
 def bare_repetitions(M):
     """The same fits in a plain loop, with no graph and no store."""
     ensemble = plan_hte(**ANALYSIS).ensemble
-    tasks = [(fold, learner) for fold in range(3) for learner in range(len(ensemble.metalearners))]
+    tasks = [(fold, learner) for fold in range(3) for learner in range(len(ensemble.options.algorithms))]
     with open_workers(1):
         for key in (Key(1, m) for m in range(M)):
             folds = ensemble.split(key)

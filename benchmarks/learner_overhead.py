@@ -16,7 +16,7 @@ M = 5
 
 def library_calls(name):
     """The functions that do a learner's real work; the default R-learner also grows causal forests."""
-    calls = [(fused, "regression_forest"), (fused, "causal_forest"), (builtin, "fit_glm"), (builtin, "adaptive_ridge")]
+    calls = [(fused, "predict_means"), (fused, "predict_slopes"), (builtin, "fit_glm"), (builtin, "adaptive_ridge")]
     estimator = type(getattr(make_learners([name], binary=False)[0], "estimator", None))
     calls += [(estimator, method) for method in ("fit", "predict") if hasattr(estimator, method)]
     return calls

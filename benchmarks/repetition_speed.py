@@ -16,7 +16,7 @@ from peers import published_data, run_r
 from threadpoolctl import threadpool_limits
 
 import hte_dask as hd
-from hte_dask.forest.fused import causal_forest, regression_forest, warm_up
+from hte_dask.forest.fused import predict_means, predict_slopes, warm_up
 from hte_dask.forest.settings import ForestSettings
 from hte_dask.stats.regression import least_squares, with_intercept
 
@@ -80,9 +80,9 @@ def nine_forests(X, y, d, p, fold, n_trees):
         linear = design @ least_squares(design, y[train])
         shared = {"X": X[train], "X_query": X[held], "settings": ForestSettings(n_trees)}
         started = time.process_time()
-        found["outcome"][held], out_of_bag = regression_forest(y=y[train], seed=k, out_of_bag=True, **shared)
+        found["outcome"][held], out_of_bag = predict_means(y=y[train], seed=k, out_of_bag=True, **shared)
         effects = [
-            causal_forest(y_residual=y[train] - y_hat, w_residual=(d - p)[train], seed=3 + k, **shared)
+            predict_slopes(y_residual=y[train] - y_hat, w_residual=(d - p)[train], seed=3 + k, **shared)
             for y_hat in (linear, out_of_bag)
         ]
         found["effect"][held] = np.mean(effects, axis=0)

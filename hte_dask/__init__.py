@@ -9,6 +9,9 @@ from typing import Any
 __version__ = "0.2.0"
 
 _NAMES_BY_MODULE = {
+    "analysis.attrition": ["attrition"],
+    "analysis.balance": ["balance"],
+    "estimators.placebo": ["placebo"],
     "analysis.blp": ["blp", "blp_pred"],
     "analysis.clan": ["clan"],
     "analysis.convergence": ["convergence"],

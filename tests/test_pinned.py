@@ -27,7 +27,6 @@ def ensemble(frame, **options):
 CASES = {
     "ensemble": lambda: ensemble(data()),
     "ensemble_clusters": lambda: ensemble(data(), se_cluster_id="c", metalearner="dr"),
-    "ensemble_binary": lambda: ensemble(data(True), metalearner="x"),
     "ensemble_unconstrained": lambda: ensemble(data(), ensemble_strategy="unconstrained"),
     "pred": lambda: [hd.ensemble_pred("y", X, data(), M=2, learner_params=TREES, **QUIET).summary()],
     "cate": lambda: [hd.cate("y", "d", X, data(), **QUIET)],

@@ -2,20 +2,21 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from hte_dask.analysis.group_effects import effects_by_group
-from hte_dask.analysis.plan import Pass, Plan, PooledResult, check_se
+from hte_dask.analysis.options import EffectOptions, OutcomeOptions
+from hte_dask.analysis.plan import Pass, Plan
+from hte_dask.analysis.pooled import PooledResult, pooled_fields
 from hte_dask.analysis.records import Repetition
-from hte_dask.analysis.selection import Rows, TrialRows, select_rows, select_trial_rows
-from hte_dask.analysis.sources import require_fit
-from hte_dask.analysis.stored import StoredFit
-from hte_dask.base.arrays import Floats
-from hte_dask.base.planning import planned
-from hte_dask.stats.pooling import Estimates
-from hte_dask.stats.regression import centre_within, robust_regression, with_intercept
+from hte_dask.analysis.rows import EffectRows, Rows
+from hte_dask.analysis.selection import select_effect_rows, select_rows
+from hte_dask.analysis.sources import as_source
+from hte_dask.base.options import check_keywords
+from hte_dask.stats.estimate import Estimate, Term
+from hte_dask.stats.groups import centre_within
+from hte_dask.stats.regression import with_intercept
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,77 +33,51 @@ class LinearResult(PooledResult):
         return plot_level_and_slope(self.tidy(), ax, self.title, self.outcome)
 
 
-@planned
-def blp(
-    fit: StoredFit,
-    *,
-    outcome: Any = None,
-    treatment: Any = None,
-    prop_score: Any = None,
-    treated: Any = None,
-    control: Any = None,
-    controls: Any = None,
-    baseline_as_control: bool = True,
-    subset: Any = None,
-    se: str = "adjusted",
-) -> Plan[LinearResult]:
+def blp(fit: Any, **options: Unpack[EffectOptions]) -> LinearResult:
     """The best linear predictor of the effect given its prediction; see `gates` for the options.
 
     The outcome is regressed on (D - p) and on (D - p) times the centred prediction, with weights
     1 / (p (1 - p)). `beta1` is the average effect. `beta2` is 0 if the prediction says nothing about the
     effect and 1 if it is perfectly calibrated; it is missing if the prediction is constant.
     """
-    check_se(se)
-    trial = select_trial_rows(
-        require_fit(fit).study,
-        subset,
-        outcome,
-        treatment,
-        prop_score,
-        treated,
-        control,
-        controls,
-        baseline_as_control,
-    )
-    title = f"BLP: effect of {trial.treatment} on {trial.rows.outcome}"
-    meaning = "beta1 is the average effect; beta2 is above 0 if the prediction tracks the true effect."
-    finish = partial(_finish, title, ["beta1", "beta2"], meaning, trial, se)
-    return Plan(fit, [partial(_effect_on_prediction, trial)], finish)
+    return plan_blp(fit, **options).run()
 
 
-@planned
-def blp_pred(fit: StoredFit, *, outcome: Any = None, subset: Any = None, se: str = "adjusted") -> Plan[LinearResult]:
+def blp_pred(fit: Any, **options: Unpack[OutcomeOptions]) -> LinearResult:
     """The regression of an outcome on the prediction: `intercept` 0 and `beta` 1 mean perfect calibration."""
-    check_se(se)
-    rows = select_rows(require_fit(fit).study, subset, outcome)
-    meaning = "A calibrated prediction has intercept 0 and beta 1."
-    finish = partial(_finish, f"BLP: {rows.outcome} on the prediction", ["intercept", "beta"], meaning, rows, se)
-    return Plan(fit, [partial(_outcome_on_prediction, rows)], finish)
+    return plan_blp_pred(fit, **options).run()
 
 
-def _centred_prediction(rows: Rows, repetition: Repetition) -> Floats:
-    """All zero if the prediction differs only between folds, since that ranks nobody."""
+def plan_blp(fit: Any, **options: Any) -> Plan[LinearResult]:
+    check_keywords(options, EffectOptions)
+    rows = select_effect_rows(source := as_source(fit), options)
+    title = f"BLP: effect of {rows.assignment.contrast} on {rows.outcome}"
+    meaning = "beta1 is the average effect; beta2 is above 0 if the prediction tracks the true effect."
+    terms = [rows.term("beta1"), rows.term("beta2", tests_ranking=True)]
+    return Plan(source, [partial(_on_prediction, rows)], partial(_finish, title, terms, meaning, rows))
+
+
+def plan_blp_pred(fit: Any, **options: Any) -> Plan[LinearResult]:
+    check_keywords(options, OutcomeOptions)
+    rows = select_rows(source := as_source(fit), options)
+    title, meaning = f"BLP: {rows.outcome} on the prediction", "A calibrated prediction has intercept 0 and beta 1."
+    terms = [rows.term("intercept"), rows.term("beta", tests_ranking=True)]
+    return Plan(source, [partial(_on_prediction, rows)], partial(_finish, title, terms, meaning, rows))
+
+
+def _on_prediction(rows: Rows, repetition: Repetition) -> Estimate:
+    """The level of an effect is taken at the mean prediction, and that of an outcome at zero."""
     ite = repetition.ite[rows.positions]
+    mean = rows.design.mean(ite)
+    # A prediction that differs only between folds ranks nobody.
     varies = centre_within(ite[:, None], repetition.fold[rows.positions]).any()
-    return (ite - ite.mean()) * varies
+    contrasts = np.array([[1, 0 if isinstance(rows, EffectRows) else -mean], [0, 1]])
+    return rows.with_ties(rows.regress(with_intercept((ite - mean) * varies), contrasts, repetition), repetition)
 
 
-def _effect_on_prediction(trial: TrialRows, repetition: Repetition) -> Estimates:
-    columns = with_intercept(_centred_prediction(trial.rows, repetition))
-    result = effects_by_group(trial, columns, np.eye(2), trial.adjustments(repetition))
-    return Estimates(result.estimate, result.std_error, result.influence)
-
-
-def _outcome_on_prediction(rows: Rows, repetition: Repetition) -> Estimates:
-    contrasts = np.array([[1, -repetition.ite[rows.positions].mean()], [0, 1]])
-    design = with_intercept(_centred_prediction(rows, repetition))
-    result = robust_regression(design, rows.y, contrasts, clusters=rows.clusters)
-    return Estimates(result.estimate, result.std_error, result.influence)
-
-
-def _finish(title: str, terms: list[str], meaning: str, sample: TrialRows | Rows, se: str, done: Pass) -> LinearResult:
+def _finish(title: str, terms: list[Term], meaning: str, rows: Rows, done: Pass) -> LinearResult:
     notes = [meaning]
     if n_constant := done.n_used - done.pooled.count[1]:
         consequence = "is missing" if n_constant == done.n_used else "is the mean of the others"
-        notes.append(f"The prediction is constant in {n_constant:,} repetition(s), so {terms[1]} {consequence}.")
-    return LinearResult(title=title, **done.fields({"term": terms}, sample, se, notes))
+        notes.append(f"The prediction is constant in {n_constant:,} repetition(s), so {terms[1].name} {consequence}.")
+    return LinearResult(title=title, **pooled_fields(done, terms, rows, notes))

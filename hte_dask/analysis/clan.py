@@ -2,25 +2,29 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import pandas as pd
 
 from hte_dask.analysis.groups import Grouping
-from hte_dask.analysis.plan import Pass, Plan, PooledResult
+from hte_dask.analysis.options import ClanOptions
+from hte_dask.analysis.plan import Pass, Plan
+from hte_dask.analysis.pooled import PooledResult, pooled_fields
 from hte_dask.analysis.records import Repetition
+from hte_dask.analysis.rows import Rows
 from hte_dask.analysis.selection import select_rows
-from hte_dask.analysis.sources import require_fit
-from hte_dask.analysis.stored import StoredFit
+from hte_dask.analysis.sources import as_source
 from hte_dask.base.arrays import Floats, Ints
 from hte_dask.base.errors import InputError
-from hte_dask.base.planning import planned
+from hte_dask.base.options import check_keywords
 from hte_dask.data import columns, values
 from hte_dask.data.covariates import encode_covariates
 from hte_dask.results.table import format_cells
-from hte_dask.stats.pooling import Estimates
-from hte_dask.stats.regression import cluster_influence
+from hte_dask.stats.clusters import cluster_sums, count_clusters, effective_clusters, usual_factor
+from hte_dask.stats.estimate import Estimate, Term
+from hte_dask.stats.regression import mean_correction
+from hte_dask.stats.testing import holm
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -30,6 +34,7 @@ TERMS = ("top", "bottom", "else", "all", "top-bottom", "top-else", "top-all")
 _CONTRASTS = np.vstack([np.eye(4), np.eye(4)[0] - np.eye(4)[1:]])
 _CELLS_AT_ONCE = 200_000
 _MOST_PLOTTED = 20
+_FEW_CLUSTERS = 25
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -67,72 +72,78 @@ class ClanResult(PooledResult):
         return plot_ranges(rows.head(_MOST_PLOTTED), ax, title=title, xlabel=xlabel, labels="variable")
 
 
-@planned
 def clan(
-    fit: StoredFit,
+    fit: Any,
     variables: Any = None,
     n_groups: int = 3,
     *,
     scale: bool = False,
-    subset: Any = None,
-    group_on: str = "auto",
     restrict_by: Any = None,
-) -> Plan[ClanResult]:
+    **options: Unpack[ClanOptions],
+) -> ClanResult:
     """Means of `variables` in the top group, the bottom one, all but the top, and all rows.
 
     `variables` defaults to the covariates; a categorical one is reported by level. `scale` standardises those
     that are not 0/1. Missing values are left out per variable. All rows are analysed unless `subset` says
     otherwise. A difference describes the model's groups: it does not show that the variable changes the effect.
     """
-    study = require_fit(fit).study
-    rows = select_rows(study, subset, needs_outcome=False)
-    grouping = Grouping.of(study, rows, n_groups, group_on, restrict_by)
+    return plan_clan(fit, variables, n_groups, scale=scale, restrict_by=restrict_by, **options).run()
+
+
+def plan_clan(
+    fit: Any, variables: Any = None, n_groups: int = 3, *, scale: bool = False, restrict_by: Any = None, **options: Any
+) -> Plan[ClanResult]:
+    check_keywords(options, ClanOptions)
+    source = as_source(fit)
+    study, rows = source.study, select_rows(source, options, needs_outcome=False)
+    grouping = Grouping.of(source, rows, n_groups, options.get("group_on", "auto"), restrict_by)
     given = columns.get_columns(study.frame, study.roles["X"] if variables is None else variables, "variables")
     if not given:
         raise InputError("There is nothing to describe: name some `variables`.")
     matrix, encoder = encode_covariates(given, every_level=True)
     table = pd.DataFrame(matrix[rows.positions], copy=False)
-    spread = table.std().to_numpy()
+    mean, spread = _moments(table, rows.design.weights)
     if scale:
         scaled = ~table.apply(lambda column: values.is_binary(column.to_numpy())).to_numpy() & (spread > 0)
-        table = (table - np.where(scaled, table.mean(), 0)) / np.where(scaled, spread, 1)
+        table = (table - np.where(scaled, mean, 0)) / np.where(scaled, spread, 1)
         spread = np.where(scaled, 1, spread)
     names = [str(feature) for feature in encoder.features]
     missing = {f.covariate: int(count) for f, count in zip(encoder.features, table.isna().sum(), strict=True) if count}
     # Centring on a value that occurs makes a constant variable's differences exactly zero.
     origin = table.min().fillna(0).to_numpy()
-    step = partial(_group_means, grouping, np.ascontiguousarray((table - origin).to_numpy().T), origin, rows.clusters)
+    step = partial(_group_means, grouping, np.ascontiguousarray((table - origin).to_numpy().T), origin, rows)
 
     def finish(done: Pass) -> ClanResult:
         notes = [f"p adjusted is Holm's adjustment for {len(names)} variable(s)."]
         if missing:
             notes.append(f"Missing and left out: {', '.join(f'{name} ({n:,})' for name, n in missing.items())}.")
-        labels = {"term": np.repeat(TERMS, len(names)), "variable": names * len(TERMS)}
+        terms = [Term(term) for term in TERMS for _ in names]
         return ClanResult(
             title=f"CLAN: who is in the top and the bottom of {n_groups} groups",
             missing=missing,
             spread=spread,
-            **done.fields(labels, rows, "published", notes, grouping.note),
+            **pooled_fields(done, terms, rows, notes, grouping.note, variable=names * len(TERMS)),
         )
 
-    return Plan(fit, [step], finish)
+    return Plan(source, [step], finish)
 
 
-def holm(p_values: Floats) -> Floats:
-    """P-values adjusted so that the chance of any false rejection is at most their level. NaN counts as no test."""
-    order = np.argsort(p_values)[: np.count_nonzero(~np.isnan(p_values))]
-    adjusted = np.full(len(p_values), np.nan)
-    adjusted[order] = np.minimum(np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1)), 1)
-    return adjusted
+def _moments(table: pd.DataFrame, weights: Floats | None) -> tuple[Floats, Floats]:
+    """Each column's mean and standard deviation where it is present."""
+    present = table.notna().mul(1.0 if weights is None else weights, axis="index")
+    shares = present / present.sum()
+    mean = (table * shares).sum(min_count=1)
+    variance = ((table - mean) ** 2 * shares).sum() / (1 - (shares**2).sum())
+    return mean.to_numpy(), np.sqrt(variance.to_numpy()) * (table.max() > table.min()).to_numpy()
 
 
-def _group_means(
-    grouping: Grouping, variables: Floats, origin: Floats, clusters: Ints | None, repetition: Repetition
-) -> Estimates:
+def _group_means(grouping: Grouping, variables: Floats, origin: Floats, rows: Rows, repetition: Repetition) -> Estimate:
     """`variables` is variables by rows, less their `origin`."""
-    group = grouping(repetition)
+    group, clusters = grouping(repetition), rows.design.clusters
     top = group == grouping.n_groups - 1
     members = np.array([top, group == 0, ~top, np.ones_like(top)], dtype=float)
+    weights = rows.design.weighted(members)
+    factors, dof = _variance_rule(weights, variables[0], clusters)
     estimate, variance = np.empty((2, len(variables), len(TERMS)))
     width = max(_CELLS_AT_ONCE // len(group), 1)
     for start in range(0, len(variables), width):
@@ -141,17 +152,37 @@ def _group_means(
         block = np.where(present, block, 0)
         counts = present @ members.T
         # One value has no standard error.
-        inverse = 1 / np.where(counts > 1, counts, np.inf)
-        means = block @ members.T * inverse
+        inverse = 1 / np.where(counts > 1, counts if weights is members else present @ weights.T, np.inf)
+        means = block @ weights.T * inverse
         influence = block[:, None] - means[:, :, None]
-        influence *= members
+        influence *= weights
         influence *= inverse[:, :, None]
         if not present.all():
             influence *= present[:, None]
-        summed = cluster_influence(influence.reshape(-1, len(group)).T, clusters).T.reshape(len(block), 4, -1)
+        summed = cluster_sums(influence.reshape(-1, len(group)).T, clusters).T.reshape(len(block), 4, -1)
+        summed *= factors
         gram = summed @ summed.transpose(0, 2, 1)
         undefined = (counts < 2) @ (_CONTRASTS != 0).T
         estimate[start : start + width] = np.where(undefined, np.nan, means @ _CONTRASTS.T)
         variance[start : start + width] = (_CONTRASTS @ gram * _CONTRASTS).sum(axis=2)
     estimate[:, :4] += origin[:, None]
-    return Estimates(estimate.T.ravel(), np.sqrt(np.maximum(variance, 0)).T.ravel())
+    dof = np.where(_CONTRASTS != 0, dof, np.inf).min(axis=1).repeat(len(variables))
+    return rows.with_ties(
+        Estimate(estimate.T.ravel(), dof=dof, errors=np.sqrt(np.maximum(variance, 0)).T.ravel()), repetition
+    )
+
+
+def _variance_rule(weights: Floats, example: Floats, clusters: Ints | None) -> tuple[Floats, Floats]:
+    """For each of the four means: what its clusters' influences are multiplied by, and its degrees of freedom."""
+    n_rows = weights.shape[1]
+    count = n_rows if clusters is None else count_clusters(clusters)
+    usual = usual_factor(n_rows, count, 1)
+    if clusters is None:
+        return np.full((4, 1), usual), np.full(4, np.inf)
+    factors, dof = np.full((4, count), usual), np.full(4, count - 1.0)
+    # The usual rule, which is also R's, serves down to this many clusters.
+    if effective_clusters(cluster_sums(weights.T, clusters)) < _FEW_CLUSTERS:
+        for at, own in enumerate(weights):
+            deviations = np.nan_to_num(example) - np.average(np.nan_to_num(example), weights=own)
+            factors[at], dof[at] = mean_correction(deviations, own / own.sum(), clusters) or (usual, count - 1)
+    return factors, dof

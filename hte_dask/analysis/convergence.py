@@ -8,16 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from hte_dask.analysis.blp import blp, blp_pred
-from hte_dask.analysis.gates import gates, gavs
-from hte_dask.analysis.group_effects import group_terms
-from hte_dask.analysis.plan import Plan, PooledResult
-from hte_dask.analysis.sources import require_fit
-from hte_dask.analysis.stored import StoredFit
+from hte_dask.analysis.blp import plan_blp, plan_blp_pred
+from hte_dask.analysis.gates import plan_gates, plan_gavs
+from hte_dask.analysis.plan import Plan
+from hte_dask.analysis.pooled import PooledResult
+from hte_dask.analysis.sources import as_source
 from hte_dask.base.errors import InputError, unknown_name
-from hte_dask.base.planning import plan_of, planned
 from hte_dask.base.text import format_number
-from hte_dask.results.table import Table, critical_value
+from hte_dask.results.table import Table
+from hte_dask.stats.testing import critical_value
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -45,21 +44,24 @@ class Convergence(Table):
         return plot_band(self.frame["repetitions"], self.frame, ax, self.title, xlabel, self.term, "-")
 
 
-@planned
-def convergence(fit: StoredFit, term: str = "top-bottom", precision: float | None = None) -> Plan[Convergence]:
+def convergence(fit: Any, term: str = "top-bottom", precision: float | None = None) -> Convergence:
     """How a `term` of the fit's `summary` settles as repetitions are added.
 
     The band shows how much the estimate depends on the seed, not its sampling error. `precision` is the
     half-width wanted for it, in the term's units; by default a tenth of the standard error.
     """
+    return plan_convergence(fit, term, precision).run()
+
+
+def plan_convergence(fit: Any, term: str = "top-bottom", precision: float | None = None) -> Plan[Convergence]:
     if precision is not None and not (isinstance(precision, Real) and precision > 0):
         raise InputError(f"`precision` must be a positive number, not {precision!r}.")
-    effects = require_fit(fit).predicts_effects
-    analyses: dict[str, Any] = dict.fromkeys(group_terms(3), gates if effects else gavs)
-    analyses |= dict.fromkeys(("beta1", "beta2"), blp) if effects else dict.fromkeys(("intercept", "beta"), blp_pred)
-    if term not in analyses:
-        raise unknown_name("term", term, analyses)
-    return plan_of(analyses[term], fit).then(lambda result: convergence_of(result, term, precision))
+    source = as_source(fit)
+    line = ("beta1", "beta2") if source.predicts_effects else ("intercept", "beta")
+    if term not in (known := (*line, "group_1", "group_2", "group_3", "top-bottom", "all", "top-all")):
+        raise unknown_name("term", term, known)
+    plans = (plan_blp, plan_gates) if source.predicts_effects else (plan_blp_pred, plan_gavs)
+    return plans[term not in line](source).then(lambda result: convergence_of(result, term, precision))
 
 
 def convergence_of(result: PooledResult, term: str, precision: float | None = None) -> Convergence:
@@ -84,7 +86,7 @@ def convergence_of(result: PooledResult, term: str, precision: float | None = No
                 "conf_high": estimate + margin,
             }
         ),
-        notes=(note, *result.notes[-2:-1]),
+        notes=(note, result.rows_note),
         term=term,
         precision=float(precision),
         needed=needed,

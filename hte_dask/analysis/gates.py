@@ -1,19 +1,24 @@
 """Group average effects (GATES) and outcomes (GAVS), with groups sorted by the prediction."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from hte_dask.analysis.group_effects import SortedGroups, group_terms
 from hte_dask.analysis.groups import Grouping
-from hte_dask.analysis.plan import Pass, Plan, PooledResult, check_se
-from hte_dask.analysis.selection import Rows, TrialRows, select_rows, select_trial_rows
-from hte_dask.analysis.sources import require_fit
-from hte_dask.analysis.stored import StoredFit
+from hte_dask.analysis.options import GatesOptions, GavsOptions
+from hte_dask.analysis.plan import Pass, Plan
+from hte_dask.analysis.pooled import PooledResult, joint_test, pooled_errors, pooled_fields
+from hte_dask.analysis.records import Repetition
+from hte_dask.analysis.rows import EffectRows, Rows
+from hte_dask.analysis.selection import select_effect_rows, select_rows
+from hte_dask.analysis.sources import as_source
 from hte_dask.base.errors import InputError
-from hte_dask.base.planning import plan_of, planned
-from hte_dask.stats.pooling import JointTest, equality_test
+from hte_dask.base.options import check_keywords
+from hte_dask.stats.estimate import Estimate, combine
+from hte_dask.stats.testing import JointTest
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -33,26 +38,12 @@ class GroupResult(PooledResult):
         """Each group's estimate with its 95% interval, and the overall estimate as a line."""
         from hte_dask.results.plots import plot_groups
 
-        return plot_groups(self.tidy(), ax, self.title, f"Group by predicted {self.sorted_by}", self.measure)
+        return plot_groups(
+            self.tidy(), self.groups, ax, self.title, f"Group by predicted {self.sorted_by}", self.measure
+        )
 
 
-@planned
-def gates(
-    fit: StoredFit,
-    n_groups: int = 3,
-    *,
-    outcome: Any = None,
-    treatment: Any = None,
-    prop_score: Any = None,
-    treated: Any = None,
-    control: Any = None,
-    controls: Any = None,
-    baseline_as_control: bool = True,
-    subset: Any = None,
-    group_on: str = "auto",
-    restrict_by: Any = None,
-    se: str = "adjusted",
-) -> Plan[GroupResult]:
+def gates(fit: Any, n_groups: int = 3, *, restrict_by: Any = None, **options: Unpack[GatesOptions]) -> GroupResult:
     """The average effect in groups sorted by their prediction, lowest first.
 
     In each repetition, rows are cut into `n_groups` within their fold, and the outcome is regressed on (D - p)
@@ -61,19 +52,13 @@ def gates(
 
     Parameters
     ----------
-    outcome, treatment, prop_score, treated, control
-        Another outcome, or another treatment with its probability and the labels of its arms.
-    controls, baseline_as_control
-        More columns to adjust for, and whether to adjust for the stored baseline.
-    subset
-        The rows to analyse: a mask, positions, a 0/1 column, "train" or "all". By default the training rows,
-        or all rows when `treatment` is given.
-    group_on
-        The rows that set the cuts: "auto" or "all", "train", or "analysis".
+    fit
+        A fit, a store's path, or the result of `cate`, `tmle`, `causal_forest` or `cre`.
     restrict_by
         A column within whose levels the groups are cut.
-    se
-        "adjusted" allows for correlation between folds; "published" is the mean standard error.
+    **options
+        `outcome`, `subset`, `se`, `treatment`, `prop_score`, `treated`, `control`, `controls`,
+        `baseline_as_control` and `group_on`; see `hte_dask.analysis.options`.
 
     Examples
     --------
@@ -83,116 +68,104 @@ def gates(
     >>> hd.gates(fit).tidy()["term"].tolist()
     ['group_1', 'group_2', 'group_3', 'top-bottom', 'all', 'top-all']
     """
-    trial = select_trial_rows(
-        require_fit(fit).study,
-        subset,
-        outcome,
-        treatment,
-        prop_score,
-        treated,
-        control,
-        controls,
-        baseline_as_control,
-    )
-    return _plan(fit, trial, n_groups, group_on, restrict_by, se)
+    return plan_gates(fit, n_groups, restrict_by=restrict_by, **options).run()
 
 
-@planned
-def gavs(
-    fit: StoredFit,
-    n_groups: int = 3,
-    *,
-    outcome: Any = None,
-    subset: Any = None,
-    group_on: str = "auto",
-    restrict_by: Any = None,
-    se: str = "adjusted",
-) -> Plan[GroupResult]:
+def gavs(fit: Any, n_groups: int = 3, *, restrict_by: Any = None, **options: Unpack[GavsOptions]) -> GroupResult:
     """The mean outcome in groups sorted by their prediction; see `gates` for the options.
 
     By default it analyses the training rows for the fit's own outcome, and all rows for another `outcome`.
     """
-    rows = select_rows(require_fit(fit).study, subset, outcome)
-    return _plan(fit, rows, n_groups, group_on, restrict_by, se)
+    return plan_gavs(fit, n_groups, restrict_by=restrict_by, **options).run()
 
 
-@planned
-def gates_restricted(fit: StoredFit, restrict_by: Any, n_groups: int = 3, **options: Any) -> Plan[GroupResult]:
+def gates_restricted(fit: Any, restrict_by: Any, n_groups: int = 3, **options: Unpack[GatesOptions]) -> GroupResult:
     """`gates` with groups cut over everyone, with groups cut within each level of `restrict_by`, and the difference.
 
     It measures what targeting loses when every level must get the same share. `options` are those of `gates`.
     """
-    return _comparison(gates, fit, restrict_by, n_groups, options)
+    return plan_gates_restricted(fit, restrict_by, n_groups, **options).run()
 
 
-@planned
-def gavs_restricted(fit: StoredFit, restrict_by: Any, n_groups: int = 3, **options: Any) -> Plan[GroupResult]:
+def gavs_restricted(fit: Any, restrict_by: Any, n_groups: int = 3, **options: Unpack[GavsOptions]) -> GroupResult:
     """Like `gates_restricted`, for mean outcomes. `options` are those of `gavs`."""
-    return _comparison(gavs, fit, restrict_by, n_groups, options)
+    return plan_gavs_restricted(fit, restrict_by, n_groups, **options).run()
 
 
-# What these two pass their `**options` on to; pipeline files check their keys against it.
-gates_restricted.options_of, gavs_restricted.options_of = gates, gavs  # type: ignore[attr-defined]
+def plan_gates(fit: Any, n_groups: int = 3, *, restrict_by: Any = None, **options: Any) -> Plan[GroupResult]:
+    return _plan(fit, True, n_groups, [restrict_by], options)
 
 
-def _comparison(
-    analysis: Any, fit: StoredFit, restrict_by: Any, n_groups: int, options: dict[str, Any]
-) -> Plan[GroupResult]:
-    if restrict_by is None:
-        raise InputError("`restrict_by` is needed: the column within whose levels the groups are cut.")
-    free, restricted = (
-        plan_of(analysis, fit, n_groups, restrict_by=by, **options).steps[0] for by in (None, restrict_by)
-    )
-    return _finished(
-        fit,
-        SortedGroups(free.sample, [*free.groupings, *restricted.groupings]),
-        options.get("se", "adjusted"),
-    )
+def plan_gavs(fit: Any, n_groups: int = 3, *, restrict_by: Any = None, **options: Any) -> Plan[GroupResult]:
+    return _plan(fit, False, n_groups, [restrict_by], options)
+
+
+def plan_gates_restricted(fit: Any, restrict_by: Any, n_groups: int = 3, **options: Any) -> Plan[GroupResult]:
+    return _plan(fit, True, n_groups, [None, restrict_by], options)
+
+
+def plan_gavs_restricted(fit: Any, restrict_by: Any, n_groups: int = 3, **options: Any) -> Plan[GroupResult]:
+    return _plan(fit, False, n_groups, [None, restrict_by], options)
 
 
 def _plan(
-    fit: StoredFit, sample: TrialRows | Rows, n_groups: int, group_on: str, restrict_by: Any, se: str
+    fit: Any, effects: bool, n_groups: int, restrictions: list[Any], options: Mapping[str, Any]
 ) -> Plan[GroupResult]:
-    check_se(se)
-    return _finished(
-        fit, SortedGroups(sample, [Grouping.of(fit.study, sample.rows, n_groups, group_on, restrict_by)]), se
-    )
-
-
-def _finished(fit: StoredFit, step: SortedGroups, se: str) -> Plan[GroupResult]:
-    sample, grouping = step.sample, step.groupings[-1]
-    rows = sample.rows
-    terms, n_groups = group_terms(grouping.n_groups), grouping.n_groups
-    sorted_by = "effect" if fit.predicts_effects else fit.study.roles["Y"]
-    if isinstance(sample, TrialRows):
-        name, measure = "GATES", f"Effect of {sample.treatment} on {rows.outcome}"
-    else:
-        name, measure = "GAVS", f"Mean of {rows.outcome}"
-    if len(step.groupings) > 1:
-        name += " with and without a restriction"
+    """With two `restrictions`, the table also has the first less the second."""
+    check_keywords(options, GatesOptions if effects else GavsOptions)
+    compares = len(restrictions) > 1
+    if compares and restrictions[-1] is None:
+        raise InputError("`restrict_by` is needed: the column within whose levels the groups are cut.")
+    source = as_source(fit)
+    rows = select_effect_rows(source, options) if effects else select_rows(source, options)
+    groupings = [Grouping.of(source, rows, n_groups, options.get("group_on", "auto"), by) for by in restrictions]
+    sorted_by = "effect" if source.predicts_effects else source.study.roles["Y"]
+    name, measure = "GAVS", f"Mean of {rows.outcome}"
+    if isinstance(rows, EffectRows):
+        name, measure = "GATES", f"Effect of {rows.assignment.contrast} on {rows.outcome}"
+    name += " with and without a restriction" * compares
+    terms = [
+        *(rows.term(f"group_{group + 1}", group=group, ranked=True) for group in range(n_groups)),
+        rows.term("top-bottom", tests_ranking=True),
+        rows.term("all"),
+        rows.term("top-all", tests_ranking=True),
+    ]
 
     def finish(done: Pass) -> GroupResult:
-        labels: dict[str, Any] = {"term": terms * 3, "strategy": np.repeat(STRATEGIES, len(terms))}
-        test, notes, cut = None, [], f"restricted {grouping.note}"
-        if len(step.groupings) == 1:
+        if compares:
+            differences = [term._replace(group=None, tests_ranking=False) for term in terms]
+            test, cut, strategy = None, f"restricted {groupings[1].note}", np.repeat(STRATEGIES, len(terms))
+            fields = pooled_fields(done, [*terms, *terms, *differences], rows, [], cut, strategy=strategy)
+        else:
             sizes, means = np.split(done.pooled.details, [len(terms)])
-            labels = {"term": terms, "size": sizes.round().astype(int)} | (
-                {"control_mean": means} if len(means) else {}
+            columns = {"size": sizes.round().astype(int)} | ({"control_mean": means} if effects else {})
+            # The joint test is widened as much as top-bottom is.
+            chosen, mean = pooled_errors(done, terms, rows)[n_groups], done.pooled.mean_error[n_groups]
+            test = joint_test(done, n_groups, (chosen / mean) ** 2 if mean > 0 else 1.0)
+            fields = pooled_fields(
+                done, terms, rows, [test.in_words("all groups are equal")], groupings[0].note, **columns
             )
-            test = equality_test(done.pooled, n_groups, _inflation(done, se, n_groups), rows.dof)
-            notes, cut = [test.in_words("all groups are equal")], grouping.note
-        return GroupResult(
-            title=f"{name}: {measure[0].lower()}{measure[1:]}, by predicted {sorted_by}",
-            joint_test=test,
-            sorted_by=sorted_by,
-            measure=measure,
-            **done.fields(labels, sample, se, notes, cut),
-        )
+        title = f"{name}: {measure[0].lower()}{measure[1:]}, by predicted {sorted_by}"
+        return GroupResult(title=title, joint_test=test, sorted_by=sorted_by, measure=measure, **fields)
 
-    return Plan(fit, [step], finish)
+    step = partial(_compare_groupings, rows, groupings) if compares else partial(_by_group, rows, groupings[0])
+    return Plan(source, [step], finish)
 
 
-def _inflation(done: Pass, se: str, top_bottom: int) -> float:
-    """The factor by which the rule widens the variance of top-bottom, to widen the joint test alike."""
-    chosen, published = (done.pooled.standard_error(rule, done.fit.K)[top_bottom] for rule in (se, "published"))
-    return (chosen / published) ** 2 if published > 0 else 1.0
+def _by_group(rows: Rows, grouping: Grouping, repetition: Repetition) -> Estimate:
+    """The details are the rows behind each term, and then for GATES each term's control mean."""
+    members = (np.arange(grouping.n_groups)[:, None] == grouping(repetition)).T.astype(float)
+    sizes, each = members.sum(axis=0), np.eye(grouping.n_groups)
+    shares = rows.design.mean(members)
+    contrasts = np.vstack([each, each[-1] - each[0], shares, each[-1] - shares])
+    details = [sizes, [sizes[0] + sizes[-1], sizes.sum(), sizes.sum()]]
+    if isinstance(rows, EffectRows):
+        details.append(combine(contrasts, rows.control_means(members)))
+    found = replace(rows.regress(members, contrasts, repetition), details=np.concatenate(details))
+    return rows.with_ties(found, repetition)
+
+
+def _compare_groupings(rows: Rows, groupings: Sequence[Grouping], repetition: Repetition) -> Estimate:
+    free, restricted = (_by_group(rows, grouping, repetition) for grouping in groupings)
+    both, each = Estimate.join([free, restricted]), np.eye(len(free.values))
+    return replace(Estimate.join([both, both.transformed(np.hstack([each, -each]))]), tied=free.tied)

@@ -2,20 +2,21 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from hte_dask.analysis.plan import Pass, Plan
+from hte_dask.analysis.pooled import repetition_cautions
 from hte_dask.analysis.records import PERFORMANCE_MEASURES, Repetition
-from hte_dask.analysis.selection import Rows, select_rows
-from hte_dask.analysis.sources import require_fit
+from hte_dask.analysis.rows import Rows
+from hte_dask.analysis.selection import select_rows
+from hte_dask.analysis.sources import Source, as_source
 from hte_dask.analysis.stored import StoredFit
 from hte_dask.base.errors import InputError
-from hte_dask.base.planning import planned
 from hte_dask.results.table import Table
-from hte_dask.stats.pooling import Estimates
+from hte_dask.stats.estimate import Estimate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,14 +33,20 @@ class LearnerTable(Table):
         return plot_bars(self.frame["learner"], self.frame["weight"], ax, self.title, "Average weight")
 
 
-@planned
-def learner_table(fit: StoredFit) -> Plan[LearnerTable]:
+def learner_table(fit: Any) -> LearnerTable:
     """Each learner's average `weight`, out-of-sample performance and `seconds` per repetition.
 
     `outcome_r2` is the R² of its baseline. `effect_signal` is the t statistic of its predicted effects against
     the trial's evidence: near or below 0, it found nothing. A slow learner with a low weight can be dropped.
     """
-    names = require_fit(fit).learners
+    return plan_learner_table(fit).run()
+
+
+def plan_learner_table(fit: Any) -> Plan[LearnerTable]:
+    source = as_source(fit, needs_predictions=False)
+    if not isinstance(source, StoredFit):
+        raise InputError("Only the ensemble weights learners in each repetition. For `tmle`, see its `super_learner`.")
+    names = source.learners
     if not names:
         raise InputError("This fit holds predictions that were computed elsewhere, so it has no learners.")
 
@@ -49,38 +56,38 @@ def learner_table(fit: StoredFit) -> Plan[LearnerTable]:
         )
         frame.insert(0, "learner", names)
         notes = [
-            f"{select_rows(fit.study, None).note}.",
+            f"{select_rows(source, {}).note}.",
             f"Means over {done.n_used:,} repetition(s), out of sample.",
         ]
-        if fit.predicts_effects:
+        if source.predicts_effects:
             notes.insert(0, "effect signal is a t statistic: near or below 0, the learner found no heterogeneity.")
         else:
             frame = frame.drop(columns="effect_signal")
-        return LearnerTable(title="Learners", frame=frame, notes=tuple(notes), cautions=done.cautions)
+        return LearnerTable(title="Learners", frame=frame, notes=tuple(notes), cautions=repetition_cautions(done))
 
-    return Plan(fit, [_learner_details], finish)
+    return Plan(source, [_learner_details], finish)
 
 
-def accuracy_plan(fit: StoredFit) -> Plan[Table]:
+def plan_accuracy(source: Source) -> Plan[Table]:
     """R², RMSE, MAE and correlation of a prediction fit, on its training rows."""
-    rows = select_rows(fit.study, None)
+    rows = select_rows(source, {})
 
     def finish(done: Pass) -> Table:
         frame = pd.DataFrame({"term": METRICS, "estimate": done.pooled.details})
         return Table(title=f"Accuracy: {rows.outcome}, out of sample", frame=frame, notes=(f"{rows.note}.",))
 
-    return Plan(fit, [partial(_accuracy, rows)], finish)
+    return Plan(source, [partial(_accuracy, rows)], finish)
 
 
-def _learner_details(repetition: Repetition) -> Estimates:
-    return Estimates.of_details(
+def _learner_details(repetition: Repetition) -> Estimate:
+    return Estimate.of_details(
         np.column_stack([repetition.weights, repetition.performance, repetition.seconds]).ravel()
     )
 
 
-def _accuracy(rows: Rows, repetition: Repetition) -> Estimates:
+def _accuracy(rows: Rows, repetition: Repetition) -> Estimate:
     prediction = repetition.ite[rows.positions]
-    error = rows.y - prediction
-    mse = np.mean(error**2)
-    correlation = np.corrcoef(rows.y, prediction)[0, 1] if np.ptp(prediction) else np.nan
-    return Estimates.of_details(np.array([1 - mse / rows.y.var(), np.sqrt(mse), np.abs(error).mean(), correlation]))
+    error, mean = rows.y - prediction, rows.design.mean
+    (variance, both), (_, spread) = np.cov(rows.y, prediction, ddof=0, aweights=rows.design.weights)
+    mse, correlation = mean(error**2), both / np.sqrt(variance * spread) if np.ptp(prediction) else np.nan
+    return Estimate.of_details(np.array([1 - mse / variance, np.sqrt(mse), mean(np.abs(error)), correlation]))

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 from hte_dask.analysis.records import Repetition
 from hte_dask.engine.tasks import reduce_tasks
-from hte_dask.stats.pooling import Estimates, Pooled
+from hte_dask.stats.estimate import Estimate
+from hte_dask.stats.pooling import Pooled
 from hte_dask.store.records import Unusable
 from hte_dask.store.slots import Slot
 
-Step = Callable[[Repetition], Estimates]
+Step = Callable[[Repetition], Estimate]
 
 # Blocks depend on the data's size alone, so sums are rounded alike on any workers.
 _ROWS_IN_BLOCK = 100_000

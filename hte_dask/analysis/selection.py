@@ -1,122 +1,157 @@
 """Which rows, outcome, treatment and controls an analysis uses."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from hte_dask.analysis.records import Repetition
-from hte_dask.base.arrays import Floats, Ints, Mask
-from hte_dask.base.errors import InputError
-from hte_dask.causal.assignment import known_propensity, require_constant_assignment, require_matching_share
+from hte_dask.analysis.controls import USE_SUBSET, code_controls
+from hte_dask.analysis.rows import EffectRows, Rows
+from hte_dask.analysis.sources import HeldOut, Source
+from hte_dask.base.arrays import Floats, Mask
+from hte_dask.base.errors import InputError, unknown_name
+from hte_dask.causal.assignment import Assignment
+from hte_dask.causal.attrition import everyone_assigned
+from hte_dask.causal.dependence import find_dependence, own_dependence
+from hte_dask.causal.diagnostics import diagnose, diagnose_attrition
+from hte_dask.causal.trial import sample_of
 from hte_dask.data import columns, values
-from hte_dask.data.covariates import encode_covariates, refuse_copies
-from hte_dask.data.rows import row_mask
+from hte_dask.data.rows import is_present, row_mask
+from hte_dask.data.structure import in_one_armed_strata
 from hte_dask.data.study import Study
-from hte_dask.stats.regression import degrees_of_freedom, thin_arm_cautions
+from hte_dask.stats.fixed_effects import FixedEffects
+from hte_dask.stats.pooling import SE_RULES
 
-_USE_SUBSET = "Choose the rows that have it with `subset=`, such as {column: {'missing': False}}."
-
-
-@dataclass(frozen=True)
-class Rows:
-    """The analysed rows: their positions, and their outcome and clusters. `note` says which they are."""
-
-    positions: Ints
-    y: Floats
-    clusters: Ints | None
-    outcome: str
-    note: str
-    cautions: tuple[str, ...] = ()
-
-    @property
-    def rows(self) -> "Rows":
-        """Itself, so that code can ask `Rows` and `TrialRows` alike."""
-        return self
-
-    @property
-    def dof(self) -> int | None:
-        return degrees_of_freedom(self.clusters)
+Options = Mapping[str, Any]
+_OTHER_TREATMENT = ("treatment", "treated", "control")
 
 
-@dataclass(frozen=True)
-class TrialRows:
-    """Analysed rows with their treatment, its probability, and centred controls."""
-
-    rows: Rows
-    treatment: str
-    d: Floats
-    p: Floats
-    controls: Floats
-    baseline_as_control: bool
-
-    @property
-    def weights(self) -> Floats:
-        return 1 / (self.p * (1 - self.p))
-
-    def adjustments(self, repetition: Repetition) -> Floats:
-        """The controls and this repetition's baseline, centred."""
-        if not self.baseline_as_control:
-            return self.controls
-        baseline = repetition.baseline[self.rows.positions]
-        return np.hstack([self.controls, baseline - baseline.mean(axis=0)])
-
-
-def select_rows(study: Study, subset: Any, outcome: Any = None, *, needs_outcome: bool = True) -> Rows:
+def select_rows(source: Source, options: Options, *, needs_outcome: bool = True) -> Rows:
     """Rows for an analysis without a treatment: the training rows for the fit's own outcome, otherwise all."""
-    column = _outcome(study, outcome)
-    own = needs_outcome and column.equals(study.frame[study.roles["Y"]])
-    mask, name = _subset(study, subset, "train" if own else "all")
-    return _rows(study, mask, name, column if needs_outcome else None)
+    outcome = outcome_column(source.study, options) if needs_outcome else None
+    own = outcome is not None and _is_own(source.study, outcome)
+    mask, name = _subset(source, options, "train" if own else "all", [] if outcome is None else [outcome])
+    return _rows(source, mask, name, outcome, options, own and not source.predicts_effects)
 
 
-def select_trial_rows(
-    study: Study,
-    subset: Any,
-    outcome: Any,
-    treatment: Any,
-    prop_score: Any,
-    treated: Any,
-    control: Any,
-    controls: Any,
-    baseline_as_control: bool,
-) -> TrialRows:
+def select_effect_rows(source: Source, options: Options) -> EffectRows:
     """Rows for an analysis of effects: the training rows, or all rows when another treatment is given."""
-    swapped = not (treatment is None and treated is None and control is None)
+    study, outcome = source.study, outcome_column(source.study, options)
+    given = options.get("controls")
+    controls = [] if given is None else columns.get_columns(study.frame, given, "controls")
+    mask, name, assignment = select_assigned(source, options, [outcome, *controls])
+    own_treatment = study.d is not None and np.array_equal(assignment.d[mask], study.d[mask])
+    own, analysed, scores = own_treatment and _is_own(study, outcome), assignment.take(mask), None
+    if isinstance(source, HeldOut) and source.estimated is not None and options.get("prop_score") is None:
+        if not own or controls:
+            raise InputError(
+                "The propensity of this result was estimated, so its scores hold only for its own outcome and "
+                "treatment, adjusted for its own covariates. Fit the other outcome or add the controls to `X`; "
+                "in a trial, give `prop_score=`."
+            )
+        analysed, scores = source.estimated[0].take(mask[source.rows]), source.estimated[1][mask[source.rows]]
+    rows = _rows(source, mask, name, outcome, options, own, analysed)
+    missing = diagnose_attrition(study, mask, values.numbers(outcome, "outcome"), assignment)
+    cautions = _require_declared(source, assignment, mask, own_treatment, rows.se)
+    if not own_treatment:
+        analysed.check_share(study.X[mask])
+    analysed.check_given()
+    coded = code_controls(
+        [column[mask] for column in controls], mask.sum(), {"outcome": rows.y, "treatment": analysed.d}
+    )
+    # R's formula counts every level of a control, whether or not it lies within a cluster.
+    fixed_controls = FixedEffects.of(coded.factors, None if rows.se == "published" else rows.design.clusters)
+    fixed = rows.design.fixed_effects(*coded.factors) if rows.design.absorbs_strata else fixed_controls
+    if fixed is not None and not fixed.remove(analysed.d[:, None], None).any():
+        raise InputError("The treatment never varies within the fixed effects. Leave its groups out of `controls`.")
+    rows = replace(
+        rows, notes=(*rows.notes, *missing.notes, *coded.notes), cautions=(*cautions, *rows.cautions, *missing.cautions)
+    )
+    return EffectRows(
+        **vars(rows),
+        assignment=analysed,
+        controls=coded.columns,
+        fixed=fixed,
+        fixed_controls=fixed_controls,
+        baseline_as_control=options.get("baseline_as_control", True),
+        scores=scores,
+    )
+
+
+def select_assigned(source: Source, options: Options, needed: Sequence[pd.Series]) -> tuple[Mask, str, Assignment]:
+    """The rows in the two arms to analyse, what to call them, and the assignment of every row."""
+    study, treatment, prop_score = source.study, options.get("treatment"), options.get("prop_score")
+    swapped = any(options.get(name) is not None for name in _OTHER_TREATMENT)
     if study.d is None and treatment is None:
         raise InputError("This fit predicts an outcome, so an analysis of effects needs `treatment=`.")
     column = columns.get_column(study.frame, study.roles["D"] if treatment is None else treatment, "treatment")
     if swapped:
+        treated, control = options.get("treated"), options.get("control")
         if treated is None and control is None:
-            _require_unambiguous_rows(study, column, subset)
+            _require_unambiguous_rows(study, column, options.get("subset"))
             if column.name == study.roles["D"]:
                 treated, control = study.roles["treated"], study.roles["control"]
-        d, other_arm, _ = columns.arms(column, treated, control)
+        d, other_arm, arms = columns.arms(column, treated, control)
     else:
-        assert study.d is not None
-        d, other_arm = study.d, study.other_arm
+        assert study.d is not None and study.arms is not None
+        d, other_arm, arms = study.d, study.other_arm, study.arms
 
-    mask, name = _subset(study, subset, "all" if swapped else "train")
+    mask, name = _subset(source, options, "all" if swapped else "train", [column, *needed])
     if count := (mask & other_arm).sum():
         mask, name = mask & ~other_arm, f"{name}, less {count:,} in other arms"
-    columns.require_present(np.isnan(d) & mask, column.name, "treatment", _USE_SUBSET)
+    columns.require_present(np.isnan(d) & mask, column.name, "treatment", USE_SUBSET)
+    design = study.design.randomised_for(d, mask) if swapped else study.design
+    # The treated shares are those of the fit, unless these rows can show other ones.
+    afresh = swapped or _is_named(options.get("subset"), "complete", study)
+    if afresh and (count := (one_armed := in_one_armed_strata(design, d, mask)).sum()):
+        mask, name = mask & ~one_armed, f"{name}, less {count:,} in strata with one arm"
     columns.require_both_arms(d[mask], column.name)
-    rows = _rows(study, mask, name, _outcome(study, outcome))
-    p = _propensity(study, prop_score, d, mask, swapped)[mask]
-    require_matching_share(d[mask], p, rows.clusters)
-    if swapped and prop_score is None:
-        require_constant_assignment(study.X[mask], d[mask], rows.clusters, column.name)
-    note = f"{rows.note}, of which {int(d[mask].sum()):,} treated"
-    rows = replace(rows, note=note, cautions=thin_arm_cautions(d[mask], rows.clusters))
-    return TrialRows(
-        rows,
-        column.name,
-        d[mask],
-        p,
-        _controls(study, controls, mask, {"outcome": rows.y, "treatment": d[mask]}),
-        baseline_as_control,
+    given = None if swapped else study.p
+    if prop_score is not None:
+        given = columns.propensities(study.frame, prop_score, mask)
+    elif swapped and study.p is not None and np.ptp(study.p[study.train]) > 0:
+        raise InputError(
+            "The fit's probability of treatment varies between rows, so that of this treatment may too. "
+            "Give it as `prop_score=`."
+        )
+    assignment = Assignment.by_design(column.name, arms, d, given, design, mask if afresh else study.train)
+    columns.require_present(
+        np.isnan(assignment.p) & mask, study.roles["prop_score"] or "strata", "propensity", USE_SUBSET
     )
+    return mask, name, assignment
+
+
+def select_everyone(source: Source, subset: Any) -> tuple[Mask, Assignment]:
+    """The rows of the fit's two arms in `subset`, with or without an outcome or a prediction, and their assignment."""
+    study = source.study
+    if study.d is None:
+        raise InputError("This fit predicts an outcome, so it has no arms to compare.")
+    outcome = study.frame[study.roles["Y"]]
+    rows, assignment = everyone_assigned(
+        study, Assignment.of(study), _named_rows(study, "all" if subset is None else subset, [outcome])[0]
+    )
+    columns.require_both_arms(assignment.d, assignment.treatment)
+    _require_declared(source, assignment, rows, True, "adjusted")
+    return rows, assignment
+
+
+def outcome_column(study: Study, options: Options) -> pd.Series:
+    given = options.get("outcome")
+    return columns.get_column(study.frame, study.roles["Y"] if given is None else given, "outcome")
+
+
+def _require_declared(source: Source, assignment: Assignment, mask: Mask, own_treatment: bool, se: str) -> list[str]:
+    """Refuse dependence that the fit did not know of. R's formula goes on regardless, with a caution."""
+    if isinstance(source, HeldOut) and own_treatment:
+        return []
+    found = own_dependence(source.study) if own_treatment else find_dependence(source.study, assignment, mask)
+    if found is None or found.harmless:
+        return []
+    if se != "published":
+        raise found.refusal(fitted=True)
+    return [str(found.refusal(fitted=True))]
 
 
 def _require_unambiguous_rows(study: Study, treatment: pd.Series, subset: Any) -> None:
@@ -132,51 +167,67 @@ def _require_unambiguous_rows(study: Study, treatment: pd.Series, subset: Any) -
         )
 
 
-def _propensity(study: Study, prop_score: Any, d: Floats, mask: Mask, swapped: bool) -> Floats:
-    if prop_score is not None:
-        return columns.propensities(study.frame, prop_score, mask)
-    if not swapped:
-        p = known_propensity(study)
-        columns.require_present(np.isnan(p) & mask, study.roles["prop_score"], "propensity", _USE_SUBSET)
-        return p
-    if study.p is not None and np.ptp(study.p[study.train]) > 0:
-        raise InputError(
-            "The fit's probability of treatment varies between rows, so that of this treatment may too. "
-            "Give it as `prop_score=`."
-        )
-    return np.full(len(d), d[mask].mean())
+def _is_own(study: Study, outcome: pd.Series) -> bool:
+    return outcome.equals(study.frame[study.roles["Y"]])
 
 
-def _outcome(study: Study, outcome: Any) -> pd.Series:
-    return columns.get_column(study.frame, study.roles["Y"] if outcome is None else outcome, "outcome")
+def _is_named(subset: Any, word: str, study: Study) -> bool:
+    return isinstance(subset, str) and subset == word and (word != "complete" or word not in study.frame)
 
 
-def _subset(study: Study, subset: Any, default: str) -> tuple[Mask, str]:
-    subset = default if subset is None else subset
-    if isinstance(subset, str) and subset in ("train", "all"):
+def _named_rows(study: Study, subset: Any, needed: Sequence[pd.Series]) -> tuple[Mask, str]:
+    if _is_named(subset, "train", study) or _is_named(subset, "all", study):
         mask = study.train if subset == "train" else np.ones(len(study.y), bool)
-        return mask, "all" if mask.all() else "the training rows"
-    return row_mask(study.frame, subset, "subset"), f"subset {subset!r}" if isinstance(subset, str) else "a subset"
+        name = "all" if mask.all() else "the training rows"
+    elif _is_named(subset, "complete", study):
+        mask, name = np.logical_and.reduce([study.counted, *map(is_present, needed)]), "the complete rows"
+    else:
+        mask, name = (
+            row_mask(study.frame, subset, "subset"),
+            f"subset {subset!r}" if isinstance(subset, str) else "a subset",
+        )
+    return mask, name
 
 
-def _rows(study: Study, mask: Mask, name: str, outcome: pd.Series | None) -> Rows:
+def _subset(source: Source, options: Options, default: str, needed: Sequence[pd.Series]) -> tuple[Mask, str]:
+    study = source.study
+    mask, name = _named_rows(study, default if options.get("subset") is None else options["subset"], needed)
+    if isinstance(source, HeldOut) and (mask & ~source.rows).any():
+        mask, name = mask & source.rows, f"of {name}, those with a held-out effect"
+    if not (mask & study.counted).any():
+        raise InputError("`subset` leaves no row to analyse.")
+    return mask & study.counted, name
+
+
+def _rows(
+    source: Source,
+    mask: Mask,
+    name: str,
+    outcome: pd.Series | None,
+    options: Options,
+    own: bool,
+    assignment: Assignment | None = None,
+) -> Rows:
+    study, se = source.study, options.get("se", "adjusted")
+    if se not in SE_RULES:
+        raise unknown_name("rule for `se`:", se, SE_RULES)
+    recorded = None if outcome is None else values.numbers(outcome, "outcome")
     y: Floats = np.empty(0)
-    if outcome is not None:
-        y = values.numbers(outcome, "outcome")[mask]
-        columns.require_present(np.isnan(y), outcome.name, "outcome", _USE_SUBSET)
-    clusters = None if study.clusters is None else pd.factorize(study.clusters[mask])[0]
-    within = "" if clusters is None else f" in {clusters.max() + 1:,} clusters"
+    if outcome is not None and recorded is not None:
+        # Similar rows stand for the missing ones only in the fit's own arms.
+        completed = _is_own(study, outcome) and (own or assignment is None) and np.isnan(recorded[mask]).any()
+        y = (sample_of(study).y if completed else recorded)[mask]
+        columns.require_present(np.isnan(y), outcome.name, "outcome", USE_SUBSET)
     trained = "all" if study.train.all() else f"{study.train.sum():,} of"
-    note = f"Trained on {trained} {len(mask):,} rows; analysed {mask.sum():,} ({name}){within}"
-    return Rows(np.flatnonzero(mask), y, clusters, "" if outcome is None else outcome.name, note)
-
-
-def _controls(study: Study, controls: Any, mask: Mask, targets: dict[str, Floats]) -> Floats:
-    given = [] if controls is None else columns.get_columns(study.frame, controls, "controls")
-    if not given:
-        return np.empty((mask.sum(), 0))
-    matrix, encoder = encode_covariates([column[mask] for column in given])
-    for feature, column in zip(encoder.features, matrix.T, strict=True):
-        columns.require_present(np.isnan(column), feature.covariate, "control", _USE_SUBSET)
-    refuse_copies(matrix, encoder, np.ones(len(matrix), bool), targets, "control")
-    return (matrix - matrix.mean(axis=0)) * (np.ptp(matrix, axis=0) > 0)
+    notes, cautions = diagnose(study, mask, recorded, assignment)
+    return Rows(
+        positions=np.flatnonzero(mask),
+        y=y,
+        design=study.design.take(mask),
+        outcome="" if outcome is None else str(outcome.name),
+        own=own,
+        se=se,
+        note=f"Trained on {trained} {len(mask):,} rows; analysed {mask.sum():,} ({name})",
+        notes=notes,
+        cautions=cautions,
+    )

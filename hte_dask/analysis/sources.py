@@ -1,15 +1,75 @@
-"""What an analysis can be given."""
+"""What an analysis can be given: a fit, a store's path, or the result of any estimator."""
 
 import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 
+from hte_dask.analysis.records import Repetition
+from hte_dask.analysis.reduction import Reduction, Step
 from hte_dask.analysis.stored import StoredFit
+from hte_dask.base.arrays import Floats, Mask
 from hte_dask.base.errors import InputError
+from hte_dask.base.text import for_terminal
+from hte_dask.causal.assignment import Assignment
+from hte_dask.data.study import Study
+from hte_dask.stats.pooling import Pooled
 
 
-def require_fit(fit: Any) -> StoredFit:
-    if isinstance(fit, str | os.PathLike):
-        return StoredFit.open(fit)
-    if not isinstance(fit, StoredFit):
-        raise InputError(f"Expected a fit, such as from ensemble_hte or open_fit, not {type(fit).__name__}.")
-    return fit
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class HeldOut:
+    """Held-out effects in memory, as every estimator but the ensemble leaves them.
+
+    Attributes
+    ----------
+    rows
+        The rows that have one.
+    K
+        The number of folds.
+    one_split
+        Whether each row helped to predict the others, and no second split shows how much that matters.
+    estimated
+        Where the propensity was estimated: the assignment of the `rows` with it, and their AIPW scores.
+    refusal
+        Why the effects cannot be analysed, if they cannot.
+    """
+
+    study: Study
+    method: str
+    rows: Mask
+    repetitions: Sequence[Repetition] = field(default_factory=list)
+    K: int = 1
+    one_split: bool = False
+    estimated: tuple[Assignment, Floats] | None = None
+    refusal: str = ""
+
+    predicts_effects = True
+
+    @property
+    def M(self) -> int:
+        return len(self.repetitions)
+
+    def reduce(self, steps: Sequence[Step]) -> Reduction:
+        return Reduction([reduce(Pooled.merge, map(Pooled.of, map(step, self.repetitions))) for step in steps], [])
+
+    def describe(self) -> list[str]:
+        return [*self.study.account().split("\n"), f"Held-out effects from {self.method}."]
+
+    def __repr__(self) -> str:
+        return "\n  ".join(["Predicted effects", *map(for_terminal, self.describe())])
+
+
+Source = StoredFit | HeldOut
+
+
+def as_source(fit: Any, needs_predictions: bool = True) -> Source:
+    source = StoredFit.open(fit) if isinstance(fit, str | os.PathLike) else getattr(fit, "held_out", fit)
+    if not isinstance(source, StoredFit | HeldOut):
+        raise InputError(
+            "Expected a fit, a store's path, or the result of cate, tmle, causal_forest or cre, not "
+            f"{type(fit).__name__}."
+        )
+    if needs_predictions and isinstance(source, HeldOut) and source.refusal:
+        raise InputError(f"This result cannot be analysed further: {source.refusal}")
+    return source

@@ -103,7 +103,8 @@ class StoredFit:
             return [*lines, "The predictions were computed elsewhere."]
         method = f"Learners {', '.join(self.learners)}; {options.get('ensemble_strategy', 'cv')} weights"
         if self.predicts_effects:
-            source = "the treated share" if roles["prop_score"] is None else repr(roles["prop_score"])
+            source = "the treated share" + " of the stratum" * bool(roles["strata"])
+            source = source if roles["prop_score"] is None else repr(roles["prop_score"])
             method += f"; {(options.get('metalearner') or 'r').upper()}-learner; probability of treatment: {source}"
         return [*lines, method + "."]
 

@@ -1,25 +1,25 @@
 """What treating the top-ranked people would gain."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import pandas as pd
 
-from hte_dask.analysis.plan import Pass, Plan, PooledResult, check_se
+from hte_dask.analysis.options import EffectOptions
+from hte_dask.analysis.plan import Pass, Plan
+from hte_dask.analysis.pooled import PooledResult, pooled_fields
 from hte_dask.analysis.records import Repetition
-from hte_dask.analysis.selection import TrialRows, select_trial_rows
-from hte_dask.analysis.sources import require_fit
-from hte_dask.analysis.stored import StoredFit
+from hte_dask.analysis.rows import EffectRows
+from hte_dask.analysis.selection import select_effect_rows
+from hte_dask.analysis.sources import as_source
 from hte_dask.base.arrays import Floats, Ints
 from hte_dask.base.errors import InputError
-from hte_dask.base.planning import planned
-from hte_dask.causal.scores import trial_scores
-from hte_dask.stats.pooling import Estimates
-from hte_dask.stats.regression import robust_mean
+from hte_dask.base.options import check_keywords
+from hte_dask.stats.estimate import Estimate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -50,22 +50,9 @@ class TargetingResult(PooledResult):
         return ax
 
 
-@planned
 def targeting(
-    fit: StoredFit,
-    cost: float = 0.0,
-    *,
-    shares: Sequence[float] = DEFAULT_SHARES,
-    outcome: Any = None,
-    treatment: Any = None,
-    prop_score: Any = None,
-    treated: Any = None,
-    control: Any = None,
-    controls: Any = None,
-    baseline_as_control: bool = True,
-    subset: Any = None,
-    se: str = "adjusted",
-) -> Plan[TargetingResult]:
+    fit: Any, cost: float = 0.0, *, shares: Sequence[float] = DEFAULT_SHARES, **options: Unpack[EffectOptions]
+) -> TargetingResult:
     """The gain from treating people in the order of their prediction; a higher outcome counts as better.
 
     `top_10%` and so on are the average effect among that share, ranked within folds, less the overall average
@@ -74,36 +61,24 @@ def targeting(
     net of `cost` (in the outcome's units), from treating exactly those whose predicted effect exceeds it. They
     are given only for the fit's own outcome and treatment. The other options are those of `gates`.
     """
-    check_se(se)
+    return plan_targeting(fit, cost, shares=shares, **options).run()
+
+
+def plan_targeting(
+    fit: Any, cost: float = 0.0, *, shares: Sequence[float] = DEFAULT_SHARES, **options: Any
+) -> Plan[TargetingResult]:
+    check_keywords(options, EffectOptions)
     if not isinstance(cost, Real) or not np.isfinite(cost):
         raise InputError(f"`cost` must be a number in the outcome's units, not {cost!r}.")
     if np.ndim(shares) != 1 or not len(shares) or not all(isinstance(q, Real) and 0 < q < 1 for q in shares):
         raise InputError(f"`shares` must be a list of numbers between 0 and 1, not {shares!r}.")
-    trial = select_trial_rows(
-        require_fit(fit).study,
-        subset,
-        outcome,
-        treatment,
-        prop_score,
-        treated,
-        control,
-        controls,
-        baseline_as_control,
-    )
-    ordered = tuple(sorted(set(shares)))
-    has_policy = (
-        (trial.rows.outcome, trial.treatment) == (fit.study.roles["Y"], fit.study.roles["D"])
-        and treated is None
-        and control is None
-    )
+    rows = select_effect_rows(source := as_source(fit), options)
+    ordered, has_policy = tuple(sorted(set(shares))), rows.own
     if cost and not has_policy:
         raise InputError("`cost` is compared with predicted effects, so it needs the fit's own outcome and treatment.")
-    terms = [
-        *(f"top_{100 * share:g}%" for share in ordered),
-        "autoc",
-        "qini",
-        *["policy-none", "policy-all"] * has_policy,
-    ]
+    names = [*(f"top_{100 * share:g}%" for share in ordered), "autoc", "qini"]
+    terms = [rows.term(name, tests_ranking=True) for name in names]
+    terms += [rows.term(name, ranked=True) for name in ("policy-none", "policy-all") if has_policy]
 
     def finish(done: Pass) -> TargetingResult:
         notes = ["top_q% is the effect among the top q% less the average effect; autoc is the area under that curve."]
@@ -114,45 +89,49 @@ def targeting(
                 "rows give the net gain per person over treating none and all."
             )
         return TargetingResult(
-            title=f"Targeting: effect of {trial.treatment} on {trial.rows.outcome}",
+            title=f"Targeting: effect of {rows.assignment.contrast} on {rows.outcome}",
             shares=ordered,
             share_treated=share_treated,
-            **done.fields({"term": terms}, trial, se, notes, "ranked on the analysed rows, within each fold"),
+            **pooled_fields(done, terms, rows, notes, "ranked on the analysed rows, within each fold"),
         )
 
-    return Plan(fit, [partial(_gains, trial, np.array(ordered), cost if has_policy else None)], finish)
+    return Plan(source, [partial(_gains, rows, np.array(ordered), cost if has_policy else None)], finish)
 
 
-def rank_weights(score: Floats, fold: Ints, shares: Floats) -> Floats:
-    """Rows by (shares, AUTOC, Qini): weights whose mean product with the effects is each gain.
+def rank_weights(score: Floats, fold: Ints, shares: Floats, weights: Floats) -> Floats:
+    """Rows by (shares, AUTOC, Qini): multipliers whose weighted mean product with the effects is each gain.
 
     They sum to zero in each fold, and tied rows share theirs equally.
     """
-    weights = np.zeros((len(shares) + 2, len(score)))
+    found = np.zeros((len(shares) + 2, len(score)))
     for value in np.flatnonzero(np.bincount(fold)):
         rows = np.flatnonzero(fold == value)
-        n, order = len(rows), rows[np.argsort(-score[rows])]
-        rank = np.arange(1, n + 1)
+        order = rows[np.argsort(-score[rows])]
+        own = weights[order] / weights[order].sum()
+        passed = np.cumsum(own)
         by_rank = np.vstack(
             [
-                np.clip(shares[:, None] * n - rank + 1, 0, 1) / shares[:, None] - 1,
-                np.cumsum(1 / rank[::-1])[::-1] - 1,
-                (n + 1 - 2 * rank) / (2 * n),
+                np.clip((shares[:, None] - passed) / own + 1, 0, 1) / shares[:, None] - 1,
+                np.cumsum((own / passed)[::-1])[::-1] - 1,
+                (1 + own) / 2 - passed,
             ]
         )
         starts = np.flatnonzero(np.diff(score[order], prepend=np.inf))
         if len(starts) > 1:
-            sizes = np.diff(starts, append=n)
-            weights[:, order] = np.repeat(np.add.reduceat(by_rank, starts, axis=1) / sizes, sizes, axis=1)
-    return weights.T
+            means = np.add.reduceat(by_rank * own, starts, axis=1) / np.add.reduceat(own, starts)
+            found[:, order] = np.repeat(means, np.diff(starts, append=len(rows)), axis=1)
+    return found.T
 
 
-def _gains(trial: TrialRows, shares: Floats, cost: float | None, repetition: Repetition) -> Estimates:
-    ite, fold = repetition.ite[trial.rows.positions], repetition.fold[trial.rows.positions]
-    average, deviations = trial_scores(trial.rows.y, trial.d, trial.p, trial.adjustments(repetition))
-    gains, details = rank_weights(ite, fold, shares) * deviations[:, None], np.empty(0)
+def _gains(rows: EffectRows, shares: Floats, cost: float | None, repetition: Repetition) -> Estimate:
+    ite, fold = repetition.ite[rows.positions], repetition.fold[rows.positions]
+    average, deviations = rows.centred_scores(repetition)
+    gains = rank_weights(ite, fold, shares, rows.design.weighted(np.ones(len(ite)))) * deviations[:, None]
+    details = np.empty(0)
     if cost is not None:
         chosen, net = (ite > cost).astype(float), average + deviations - cost
-        gains, details = np.column_stack([gains, chosen * net, (chosen - 1) * net]), np.array([chosen.mean()])
-    result = robust_mean(gains, trial.rows.clusters)
-    return Estimates(result.estimate, result.std_error, result.influence, details)
+        gains, details = (
+            np.column_stack([gains, chosen * net, (chosen - 1) * net]),
+            np.array([rows.design.mean(chosen)]),
+        )
+    return rows.with_ties(replace(rows.mean(gains), details=details), repetition)

@@ -139,7 +139,7 @@ def _print(tables: dict[str, Any], as_json: bool) -> None:
     for name, table in tables.items():
         tidy = table.tidy().replace([float("inf"), -float("inf")], float("nan"))
         records[name] = tidy.astype(object).where(tidy.notna(), None).to_dict("records")
-        for caution in getattr(table, "all_cautions", tuple)():
+        for caution in table.cautions:
             _tell(f"Caution ({name}): {caution}")
     print(json.dumps(records, indent=1, allow_nan=False))
 

@@ -4,20 +4,20 @@ from typing import Any
 
 import pandas as pd
 
-from hte_dask.analysis.plan import REVERSED_RANKING
+from hte_dask.analysis.pooled import REVERSED_RANKING
 from hte_dask.base.text import format_number, p_in_words
-from hte_dask.results.table import Result
+from hte_dask.results.result import Result
 
 
 def fit_findings(tables: dict[str, Any]) -> list[str]:
     """A headline and then a sentence each, from a fit's standard tables."""
-    groups = _by_term(tables.get("gates") or tables["gavs"])
-    gap, low, high = groups.loc["top-bottom"], groups.iloc[0], groups.iloc[-4]
-    share = f"{1 / (len(groups) - 3):.0%}"
+    result = tables.get("gates") or tables["gavs"]
+    gap, groups = _by_term(result).loc["top-bottom"], [row for _, row in result.tidy()[result.groups].iterrows()]
+    low, high, share = groups[0], groups[-1], f"{1 / len(groups):.0%}"
     found = gap["p_value"] < 0.05 and gap["estimate"] > 0
     if "gates" in tables:
         outcome, noun = tables["gates"].outcome, "effect"
-        headline = f"{'The' if found else 'This trial does not show that the'} effect differs between people."
+        headline = f"{'The' if found else 'This study does not show that the'} effect differs between people."
         average = _with_interval(_by_term(tables["blp"]).loc["beta1"])
         first = f"On average, the treatment changes {outcome} by {average}."
     else:

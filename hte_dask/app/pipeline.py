@@ -6,16 +6,15 @@ from pathlib import Path
 from typing import Any
 
 import hte_dask
+from hte_dask.analysis.catalogue import PLANS
 from hte_dask.app import outputs
 from hte_dask.base.errors import InputError, listing, unknown_name
 from hte_dask.base.options import keywords_of, read_toml
 
 SOURCES = ("read_data", "simulate_trial", "generate_cre_dataset", "fetch_microcredit")
 ENSEMBLES = ("ensemble_hte", "ensemble_pred")
-ANALYSES = (
-    *("summary", "gates", "blp", "clan", "gavs", "blp_pred", "gates_restricted", "gavs_restricted"),
-    *("targeting", "subgroups", "learner_table", "convergence"),
-)
+# A placebo refits, so it cannot share the others' pass over the repetitions.
+ANALYSES = (*PLANS, "placebo")
 PER_ROW = ("ite", "predict")
 ESTIMATORS = ("cate", "tmle", "causal_forest", "cre")
 _PLOTTED_BY_COLUMN = ("cate", "tmle", "causal_forest")
@@ -46,6 +45,11 @@ class Pipeline:
     data: Path | None
     store: Path | None
     report: Path | None
+
+    @property
+    def analyses_estimators(self) -> bool:
+        """Whether the analyses have no ensemble to work on, and so work on each estimator's result."""
+        return not self.among(ENSEMBLES) and self.store is None
 
     def among(self, *kinds: tuple[str, ...]) -> list[Call]:
         return [call for call in self.calls if any(call.name in kind for kind in kinds)]
@@ -80,8 +84,7 @@ def _path(folder: Path, key: str, value: Any) -> Path | None:
 def _call(folder: Path, name: str, table: Any) -> Call:
     if not isinstance(table, dict):
         raise InputError(f"`{name}` must be a table, written [{name}] or [[{name}]].")
-    function = _function(name)
-    keywords = keywords_of(getattr(function, "options_of", function)) | keywords_of(function)
+    keywords = keywords_of(_function(name))
     parameters = {key: is_needed for key, is_needed in keywords.items() if key not in _SUPPLIED}
     extra = [] if name in SOURCES + ENSEMBLES else ["output"] + ["plot"] * (name not in PER_ROW)
     if name in _PLOTTED_BY_COLUMN:
@@ -104,7 +107,7 @@ def _check_structure(pipeline: Pipeline) -> None:
         if len(calls := pipeline.among(kind)) > 1:
             raise InputError(f"A pipeline has at most one of {listing(kind)}; this one has {len(calls)}.")
     if not pipeline.among(ENSEMBLES):
-        if analyses := pipeline.among(ANALYSES, PER_ROW):
+        if analyses := pipeline.among(PER_ROW, () if pipeline.among(ESTIMATORS) else ANALYSES):
             if pipeline.store is None:
                 raise InputError(f"[{analyses[0].name}] needs [ensemble_hte] or [ensemble_pred], or a `store` to open.")
         elif not pipeline.among(ESTIMATORS):
@@ -115,6 +118,10 @@ def _check_destinations(pipeline: Pipeline) -> None:
     inputs = [path for path in (pipeline.data, *(call.arguments.get("new_data") for call in pipeline.calls)) if path]
     if pipeline.report:
         outputs.check_destination(pipeline.report, (".html", ".htm"), inputs)
+    if pipeline.analyses_estimators and len(pipeline.among(ESTIMATORS)) > 1:
+        for call in pipeline.among(ANALYSES):
+            if call.output or call.plot:
+                raise InputError(f"[{call.name}] runs once for each estimator, so it cannot write to one file.")
     writers: dict[Path, Call] = {}
     for call in pipeline.calls:
         endings = outputs.ROW_ENDINGS * (call.name in PER_ROW + ESTIMATORS) + outputs.TABLE_ENDINGS * (

@@ -11,18 +11,15 @@ from typing import Any
 
 import jinja2
 
-from hte_dask.analysis.clan import clan
+from hte_dask.analysis.catalogue import PLANS
 from hte_dask.analysis.convergence import convergence_of
-from hte_dask.analysis.performance import learner_table
 from hte_dask.analysis.plan import together
-from hte_dask.analysis.stored import Location
-from hte_dask.analysis.summary import summary
-from hte_dask.analysis.targeting import targeting
+from hte_dask.analysis.sources import HeldOut, Source, as_source
+from hte_dask.analysis.stored import StoredFit
 from hte_dask.app.findings import fit_findings, result_finding
 from hte_dask.base.errors import InputError
-from hte_dask.base.planning import plan_of
-from hte_dask.estimators.ensemble.fit import Fit, as_fit
 from hte_dask.results.plots import draw_figure
+from hte_dask.results.table import Table
 from hte_dask.store.header import installed_versions
 
 # Small, so that its text is still legible when a phone shrinks it.
@@ -30,7 +27,7 @@ _FIGURE_SIZE = (5.2, 3.7)
 
 
 def write_report(
-    fit: Fit | Location | None,
+    fit: Any,
     path: str | os.PathLike[str],
     results: Sequence[Any] = (),
     *,
@@ -38,8 +35,8 @@ def write_report(
 ) -> Path:
     """Write a page with the finding in words, the standard analyses of `fit`, and any further `results`.
 
-    Each repetition is read once. `fit` may be a store's path, or None for a page of `results` alone.
-    `settings` are shown with what is needed to reproduce the analysis.
+    Each repetition is read once. `fit` may be a store's path or any estimator's result; or a single table,
+    or None, for a page of tables alone. `settings` are shown with what is needed to reproduce the analysis.
     """
     path = Path(path)
     if path.suffix.lower() not in (".html", ".htm"):
@@ -47,22 +44,28 @@ def write_report(
     tables: dict[str, Any] = {}
     record: dict[str, Any] = {"versions": installed_versions()}
     findings, design = [], []
-    if fit is not None:
-        fit = as_fit(fit)
-        tables = _standard_tables(fit)
-        findings, design = fit_findings(tables), fit.describe()
-        record = {
-            "versions": fit.stores[0].header["versions"],
-            "columns": fit.analysis.roles,
-            "options": {"M": fit.M, "seed": fit.seeds, **(fit.options or {})},
-        }
-    shown = {repr(table): table for table in [*tables.values(), *results]}.values()
+    results = [part for result in [*[fit] * isinstance(fit, Table), *results] for part in result.parts]
+    if fit is not None and (hasattr(fit, "held_out") or not isinstance(fit, Table)):
+        source = as_source(fit, needs_predictions=False)
+        design, record["columns"] = source.describe(), source.study.roles
+        if isinstance(source, StoredFit):
+            record["versions"] = source.stores[0].header["versions"]
+            record["options"] = {"M": source.M, "seed": source.seeds, **(source.options or {})}
+        else:
+            record["options"] = {"seed": fit.seed}
+        if isinstance(source, HeldOut) and source.refusal:
+            design.append(f"There are no tables of heterogeneity: {source.refusal}")
+        else:
+            tables = _standard_tables(source)
+            findings = fit_findings(tables)
+    own = results[: isinstance(fit, Table)]
+    shown = {repr(table): table for table in [*own, *tables.values(), *results]}.values()
     findings += filter(None, map(result_finding, results))
     template = jinja2.Template(resources.files(__package__).joinpath("report.html").read_text("utf-8"), autoescape=True)
     page = template.render(
         headline=findings.pop(0) if tables else "Treatment effects",
         findings=findings,
-        cautions=dict.fromkeys(caution for table in shown for caution in table.all_cautions()),
+        cautions=dict.fromkeys(caution for table in shown for caution in table.cautions),
         sections=[{"title": table.title, "table": table._repr_html_(), "plot": _plot(table)} for table in shown],
         design=design,
         record={
@@ -79,17 +82,15 @@ def write_report(
     return path
 
 
-def _standard_tables(fit: Fit) -> dict[str, Any]:
-    wanted: dict[Any, Any] = {
-        clan: fit.study.roles["X"],
-        targeting: fit.predicts_effects,
-        learner_table: fit.learners,
+def _standard_tables(source: Source) -> dict[str, Any]:
+    possible = {
+        "clan": source.study.roles["X"],
+        "targeting": source.predicts_effects,
+        "learner_table": isinstance(source, StoredFit) and source.learners,
     }
-    functions: list[Any] = [summary, *(function for function, possible in wanted.items() if possible)]
-    overview, *others = together(fit, [plan_of(function, fit) for function in functions]).run()
-    tables = dict(reversed(overview.tables.items())) | {
-        f.__name__: t for f, t in zip(functions[1:], others, strict=True)
-    }
+    names = [name for name in possible if possible[name]]
+    overview, *others = together(source, [PLANS[name](source) for name in ("summary", *names)]).run()
+    tables = dict(reversed(overview.tables.items())) | dict(zip(names, others, strict=True))
     groups = next(iter(tables.values()))
     return tables | ({"convergence": convergence_of(groups, "top-bottom")} if groups.n_repetitions > 1 else {})
 

@@ -1,6 +1,5 @@
 """Running a pipeline. Whatever can be checked is checked before the first fit."""
 
-from collections import Counter
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -9,14 +8,17 @@ from typing import Any
 import pandas as pd
 
 import hte_dask
+from hte_dask.analysis.catalogue import PLANS
 from hte_dask.analysis.plan import together
+from hte_dask.analysis.sources import HeldOut, as_source
 from hte_dask.app import outputs
 from hte_dask.app.pipeline import ANALYSES, ENSEMBLES, ESTIMATORS, PER_ROW, SOURCES, Call, Pipeline
 from hte_dask.base.errors import InputError
-from hte_dask.base.planning import plan_of
+from hte_dask.base.text import numbered
+from hte_dask.causal.trial import load_trial
 from hte_dask.data.columns import find_name
+from hte_dask.data.design import DesignOptions
 from hte_dask.data.files import read_data
-from hte_dask.data.study import ROLES, load_study
 from hte_dask.engine.cluster_config import ClusterConfig
 from hte_dask.engine.progress import say
 from hte_dask.engine.workers import count_cores
@@ -24,6 +26,7 @@ from hte_dask.estimators.ensemble.fit import Fit
 from hte_dask.estimators.ensemble.planning import PLANNERS
 from hte_dask.estimators.ensemble.projection import project_run
 from hte_dask.estimators.ensemble.running import Run
+from hte_dask.estimators.placebo import PlaceboOptions
 from hte_dask.results.table import Table
 
 
@@ -42,14 +45,16 @@ def run_pipeline(pipeline: Pipeline, cluster: Path | None = None, n_cores: int |
         elif pipeline.store is not None and pipeline.among(ANALYSES, PER_ROW):
             fit = hte_dask.open_fit(pipeline.store, n_cores=n_cores, client=client)
         if fit is not None:
-            done += _analyse(pipeline, fit)
+            done += _analyse(pipeline, fit, n_cores, client)
         for call in pipeline.among(ESTIMATORS):
             done.append((call, call.function(data=frame, client=client, **_with_cores(call, n_cores))))
+            if pipeline.analyses_estimators:
+                done += _analyse(pipeline, done[-1][1], n_cores, client)
     tables = [(call, result) for call, result in done if not isinstance(result, pd.DataFrame | pd.Series)]
     _write_files(done)
     if pipeline.report is not None:
         _write_report(pipeline.report, fit, tables)
-    return dict(zip(_numbered([call.name for call, _ in tables]), (result for _, result in tables), strict=True))
+    return dict(zip(numbered([call.name for call, _ in tables]), (result for _, result in tables), strict=True))
 
 
 def run_partition(pipeline: Pipeline, index: int, count: int, n_cores: int | None = None) -> None:
@@ -84,19 +89,21 @@ def _prepare(pipeline: Pipeline, n_cores: int | None) -> tuple[Any, Run | None]:
     frame, run = _load(pipeline), None
     for call in pipeline.among(ENSEMBLES):
         run = PLANNERS[call.name](data=frame, store=pipeline.store, **_with_cores(call, n_cores))
-        for analysis in pipeline.among(ANALYSES):
-            plan_of(analysis.function, run.empty_fit, **analysis.arguments)
+        _check_analyses(pipeline, run.empty_fit)
         for prediction in pipeline.among(("predict",)):
             run.study.encoder.transform(read_data(prediction.arguments["new_data"]))
     for position, call in enumerate(pipeline.among(ESTIMATORS)):
         if call.plot_by is not None:
             find_name(frame, call.plot_by, "plot_by")
+        analysed = pipeline.analyses_estimators and pipeline.among(ANALYSES)
         # The first to run checks its own columns soon enough.
-        if run is not None or position:
-            roles: dict[str, Any] = {"D": call.arguments.get("treatment")} | {
-                k: v for k, v in call.arguments.items() if k in ROLES
-            }
-            load_study(roles.pop("Y", None), data=frame, **roles)
+        if run is not None or position or analysed:
+            design = {name: value for name, value in call.arguments.items() if name in DesignOptions.__annotations__}
+            design.setdefault("se_cluster_id", call.arguments.get("clusters"))
+            Y, D, X = (call.arguments.get(role) for role in "YDX")
+            study = load_trial(Y, D, X, frame, 1, **design)
+            if analysed:
+                _check_analyses(pipeline, HeldOut(study=study, method=call.name, rows=study.train))
     return frame, run
 
 
@@ -113,11 +120,21 @@ def _with_cores(call: Call, n_cores: int | None) -> dict[str, Any]:
     return call.arguments if n_cores is None else {**call.arguments, "n_cores": n_cores}
 
 
-def _analyse(pipeline: Pipeline, fit: Fit) -> list[tuple[Call, Any]]:
-    calls = pipeline.among(ANALYSES)
-    results = together(fit, [plan_of(call.function, fit, **call.arguments) for call in calls]).run() if calls else []
+def _check_analyses(pipeline: Pipeline, unfitted: Any) -> None:
+    for call in pipeline.among(tuple(PLANS)):
+        PLANS[call.name](unfitted, **call.arguments)
+    for call in pipeline.among(("placebo",)):
+        PlaceboOptions(**{name: value for name, value in call.arguments.items() if name in PlaceboOptions.model_fields})
+
+
+def _analyse(pipeline: Pipeline, fit: Any, n_cores: int | None, client: Any) -> list[tuple[Call, Any]]:
+    calls, source = pipeline.among(tuple(PLANS)), as_source(fit, needs_predictions=False)
+    results = together(source, [PLANS[call.name](fit, **call.arguments) for call in calls]).run()
+    placebos = [
+        (call, call.function(fit, client=client, **_with_cores(call, n_cores))) for call in pipeline.among(("placebo",))
+    ]
     per_row = [(call, call.function(fit, **call.arguments)) for call in pipeline.among(PER_ROW)]
-    return [*zip(calls, results, strict=True), *per_row]
+    return [*zip(calls, results, strict=True), *placebos, *per_row]
 
 
 def _write_files(done: list[tuple[Call, Any]]) -> None:
@@ -135,19 +152,10 @@ def _write_files(done: list[tuple[Call, Any]]) -> None:
 
 
 def _write_report(path: Path, fit: Fit | None, tables: list[tuple[Call, Any]]) -> None:
-    results = [table for _, result in tables for table in getattr(result, "tables", {"": result}).values()]
+    results = [result for _, result in tables]
     settings = {
         name: call.arguments | ({"seed": result.seed} if call.name in ESTIMATORS else {})
-        for name, (call, result) in zip(_numbered([call.name for call, _ in tables]), tables, strict=True)
+        for name, (call, result) in zip(numbered([call.name for call, _ in tables]), tables, strict=True)
     }
     hte_dask.write_report(fit, path, results, settings={name: part for name, part in settings.items() if part})
     say(f"Wrote {path}")
-
-
-def _numbered(names: list[str]) -> list[str]:
-    seen: Counter[str] = Counter()
-    numbered = []
-    for name in names:
-        seen[name] += 1
-        numbered.append(name if seen[name] == 1 else f"{name}_{seen[name]}")
-    return numbered

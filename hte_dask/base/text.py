@@ -2,6 +2,8 @@
 
 import math
 import re
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -58,3 +60,13 @@ def for_spreadsheet(cell: Any) -> Any:
 def for_plot(text: object) -> str:
     """Matplotlib would read text between dollar signs as mathematics."""
     return for_terminal(str(text)).replace("$", r"\$")
+
+
+def numbered(names: Iterable[str]) -> list[str]:
+    """The names, with _2, _3 and so on after those that repeat."""
+    seen: Counter[str] = Counter()
+    found = []
+    for name in names:
+        seen[name] += 1
+        found.append(name if seen[name] == 1 else f"{name}_{seen[name]}")
+    return found

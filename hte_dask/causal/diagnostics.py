@@ -1,23 +1,114 @@
-"""What a reader must know before trusting an average effect: overlap, balance and thin evidence."""
+"""What a reader must know before trusting a table. Every table takes its notes and cautions from here."""
+
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from hte_dask.base.arrays import Floats, Ints
-from hte_dask.causal.nuisances import default_bound
-from hte_dask.data.covariates import Feature
-from hte_dask.stats.regression import thin_arm_cautions
+from hte_dask.base.arrays import Floats, Mask
+from hte_dask.base.text import p_in_words
+from hte_dask.causal.assignment import Assignment
+from hte_dask.causal.attrition import LEAST_RESPONSE, completed_outcome, difference_in_means, everyone_assigned
+from hte_dask.data.structure import describe_structure
+from hte_dask.data.study import Study
+from hte_dask.data.values import is_binary
+from hte_dask.stats.design import Design
+from hte_dask.stats.estimate import Estimate
+from hte_dask.stats.testing import p_values
 
+FEW = 10
+_FEW_CLUSTERS = 20
 _POOR_OVERLAP_SHARE = 0.02
-_FEW = 10
-_DOMINANT_SHARE = 1 / 3
+_MANY_UNITS = 100
 _ARMS = (("treated", 1), ("control", 0))
+_SOURCES = {
+    "given": "given",
+    "strata": "the treated share of the stratum",
+    "share": "the treated share",
+    "estimated": "estimated",
+}
 
 
-def overlap_cautions(d: Floats, propensity: Floats) -> list[str]:
-    """Say so if more than 2% of the rows have a propensity, before bounding, near 0 or 1."""
-    bound = default_bound(d)
-    low, high = propensity < bound, propensity > 1 - bound
+class Remarks(NamedTuple):
+    notes: tuple[str, ...]
+    cautions: tuple[str, ...]
+
+
+def diagnose(study: Study, rows: Mask, y: Floats | None, assignment: Assignment | None = None) -> Remarks:
+    """About the analysed `rows`. `y` is the outcome as recorded in every row; `assignment` is that of the `rows`."""
+    notes, cautions = [*describe_structure(study.roles, study.design, rows), *study.notes], []
+    if assignment is not None:
+        (control, treated), n_treated = assignment.arms, int(assignment.d.sum())
+        arms = f"Arms: {treated!r} ({n_treated:,} rows) against {control!r} ({rows.sum() - n_treated:,})"
+        notes = [
+            f"{arms}; the probability of treatment is {_SOURCES[assignment.source]}.",
+            *notes,
+            *_bounding(assignment),
+        ]
+        cautions += [*diagnose_overlap(assignment), *_thin_arms(assignment)]
+    if y is not None:
+        cautions += _few_events(y[rows], None if assignment is None else assignment.d)
+    if study.design.clusters is not None and (count := study.design.count(rows)) < _FEW_CLUSTERS:
+        cautions.append(f"With only {count} clusters, the standard errors are themselves uncertain.")
+    return Remarks(tuple(notes), tuple(cautions))
+
+
+def diagnose_attrition(study: Study, rows: Mask, y: Floats, assignment: Assignment) -> Remarks:
+    """About all rows in the two arms, of which `rows` are analysed. `y` and `assignment` are those of every row."""
+    if not (np.isnan(y) & study.counted & ~np.isnan(assignment.d)).any():
+        return Remarks((), ())
+    everyone, assignment = everyone_assigned(study, assignment)
+    missing, weighted = np.isnan(y[everyone]), bool(np.isnan(y[rows]).any())
+    control, treated = (missing[assignment.d == arm].mean() for arm in (0, 1))
+    note = f"The outcome is missing in {treated:.1%} of the treated and {control:.1%} of the control rows"
+    gap, cautions = difference_in_means(1.0 * missing, assignment), []
+    if (p := p_values(gap.values[0] / (gap.std_error[0] or 1e-300), gap.term_dof[0])) < 0.05:
+        cautions.append(
+            f"The arms differ in missing outcomes ({treated:.1%} against {control:.1%}, {p_in_words(p)}), which biases "
+            f"the effects{' unless the covariates explain who is missing' * weighted}. `attrition` bounds the bias."
+        )
+    if (
+        weighted
+        and (rare := (completed_outcome(study).response[study.train] < LEAST_RESPONSE).mean()) > _POOR_OVERLAP_SHARE
+    ):
+        cautions.append(f"For {rare:.0%} of the rows hardly any similar row has an outcome, so theirs is extrapolated.")
+    return Remarks((note + ("; similar rows stand for them." if weighted else "."),), tuple(cautions))
+
+
+def diagnose_estimate(estimate: Estimate, design: Design) -> list[str]:
+    """Say so if one row or cluster decides a term."""
+    if estimate.influence is None:
+        return []
+    squares = np.nan_to_num(estimate.influence) ** 2
+    if (
+        design.clusters is not None
+        and len(squares) >= _FEW_CLUSTERS
+        and (dof := np.nanmin([*estimate.term_dof, FEW])) < FEW / 2
+    ):
+        return [f"One or two clusters outweigh the rest, so some variances have only {dof:.1f} degrees of freedom."]
+    shares = squares.max(axis=0) / np.maximum(squares.sum(axis=0), 1e-300)
+    # A term about the top or the bottom rests on few rows, one of which often has a large share by chance.
+    excess = shares - [1 / 2 if term.ranked else 1 / 3 for term in estimate.terms]
+    if len(squares) < _MANY_UNITS or excess.max() <= 0:
+        return []
+    at = np.argmax(excess > 0)
+    return [
+        f"One {_unit(design)} makes up {shares[at]:.0%} of the variance of `{estimate.terms[at].name}`, through an "
+        "extreme outcome or weight, so the intervals may be unreliable."
+    ]
+
+
+def _unit(design: Design) -> str:
+    return "row" if design.clusters is None else "cluster"
+
+
+def _bounding(assignment: Assignment) -> list[str]:
+    bound, moved = assignment.bound, (assignment.p != assignment.unbounded).sum()
+    return [f"Keeping the propensity within {bound:.3g} and {1 - bound:.4g} moved {moved:,} row(s)."] * bool(bound)
+
+
+def diagnose_overlap(assignment: Assignment) -> list[str]:
+    d, bound = assignment.d, assignment.default_bound
+    low, high = assignment.unbounded < bound, assignment.unbounded > 1 - bound
     count = low.sum() + high.sum()
     if count <= _POOR_OVERLAP_SHARE * len(d):
         return []
@@ -30,64 +121,25 @@ def overlap_cautions(d: Floats, propensity: Floats) -> list[str]:
     ]
 
 
-def evidence_cautions(y: Floats, d: Floats, binary: bool, clusters: Ints | None, influence: Floats) -> list[str]:
-    """Name what makes the normal approximation doubtful. `influence` is each cluster's on the `ate`."""
-    cautions = list(thin_arm_cautions(d, clusters))
-    unit = "row" if clusters is None else "cluster"
-    for name, arm in _ARMS:
-        own = y[d == arm]
-        if np.ptp(own) == 0:
-            cautions.append(
-                f"The outcome is {own[0]:g} in all {len(own):,} {name} rows, so the standard errors take no "
-                "uncertainty from that arm."
-            )
-        elif binary and (count := min(own.sum(), len(own) - own.sum())) < _FEW:
+def _thin_arms(assignment: Assignment) -> list[str]:
+    """Robust errors rest on the smaller arm's count of clusters, however many the other arm has."""
+    counts = {name: assignment.design.count(assignment.d == arm) for name, arm in _ARMS}
+    return [
+        f"The {name} arm has only {count} {_unit(assignment.design)}s, so p-values can be much too small."
+        for name, count in counts.items()
+        if count < FEW
+    ]
+
+
+def _few_events(y: Floats, d: Floats | None) -> list[str]:
+    cautions, seen = [], ~np.isnan(y)
+    for name, rows in [("analysed", seen)] if d is None else [(name, seen & (d == arm)) for name, arm in _ARMS]:
+        own = y[rows]
+        if len(own) and np.ptp(own) == 0:
+            cautions.append(f"The outcome is {own[0]:g} in all {len(own):,} {name} rows, so they add no uncertainty.")
+        elif len(own) and is_binary(y) and (count := min(own.sum(), len(own) - own.sum())) < FEW:
             cautions.append(
                 f"The outcome is {int(own.mean() <= 0.5)} in only {count:.0f} of the {len(own):,} {name} "
                 "rows, too few for reliable intervals."
             )
-    squares = influence**2
-    if not cautions and len(squares) >= 100 and squares.max() > _DOMINANT_SHARE * squares.sum():
-        cautions.append(
-            f"One {unit} makes up {squares.max() / squares.sum():.0%} of the variance of `ate`, through an "
-            "extreme outcome or weight, so the intervals may be unreliable."
-        )
     return cautions
-
-
-def balance_table(X: Floats, features: list[Feature], d: Floats, propensity: Floats) -> pd.DataFrame:
-    """Standardised differences and variance ratios, treated against control, raw and weighted.
-
-    The weights are the inverse probabilities of the arm received. A covariate with gaps is compared where it
-    is present, and gets a further row for being missing.
-    """
-    columns = []
-    with_gaps = {}
-    for feature, column in zip(features, X.T, strict=True):
-        columns.append((str(feature), column))
-        if np.isnan(column).any():
-            with_gaps[f"{feature.covariate} is missing"] = np.isnan(column).astype(float)
-    inverse = np.where(d == 1, 1 / propensity, 1 / (1 - propensity))
-    rows = []
-    for name, column in [*columns, *with_gaps.items()]:
-        (raw_difference, raw_ratio), (difference, ratio) = (
-            _compare(column, d, weights) for weights in (np.ones(len(d)), inverse)
-        )
-        rows.append((name, raw_difference, difference, raw_ratio, ratio))
-    names = ["variable", "std_diff_raw", "std_diff_weighted", "variance_ratio_raw", "variance_ratio_weighted"]
-    return pd.DataFrame(rows, columns=names)
-
-
-def _compare(column: Floats, d: Floats, weights: Floats) -> tuple[float, float]:
-    present = ~np.isnan(column)
-    if not present.any() or np.ptp(column[present]) == 0:
-        return 0.0, 1.0
-    moments = []
-    with np.errstate(all="ignore"):
-        for _, arm in _ARMS:
-            rows = present & (d == arm)
-            values, share = column[rows], weights[rows] / weights[rows].sum()
-            mean = (share * values).sum() if rows.any() else np.nan
-            moments.append((mean, (share * (values - mean) ** 2).sum() / (1 - (share**2).sum())))
-        (mean1, variance1), (mean0, variance0) = moments
-        return (mean1 - mean0) / np.sqrt((variance1 + variance0) / 2), variance1 / variance0

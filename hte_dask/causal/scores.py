@@ -1,20 +1,115 @@
-"""Doubly robust scores."""
+"""Doubly robust scores, and the averages that they give."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
 
 from hte_dask.base.arrays import Floats
-from hte_dask.stats.regression import least_squares, with_intercept
+from hte_dask.causal.assignment import Assignment
+from hte_dask.causal.strata import residual_levels
+from hte_dask.stats.estimate import Estimate, Term
+from hte_dask.stats.fixed_effects import FixedEffects
+from hte_dask.stats.regression import least_squares, robust_mean, with_intercept
+
+EFFECTS = ("ate", "att", "atc")
 
 
-def aipw_scores(y: Floats, d: Floats, propensity: Floats, untreated: Floats, treated: Floats) -> Floats:
-    """Each row's AIPW score, whose expectation given its covariates is its effect.
+class Nuisances(NamedTuple):
+    """Predictions for rows that the models did not see. `baseline` is `untreated`, or the outcome over both arms."""
 
-    `untreated` and `treated` are the expected outcomes, from models that did not see the row.
+    effect: Floats
+    baseline: Floats
+    untreated: Floats
+    treated: Floats
+
+    @classmethod
+    def of_arms(cls, untreated: Floats, treated: Floats, effect: Floats | None = None) -> "Nuisances":
+        return cls(treated - untreated if effect is None else effect, untreated, untreated, treated)
+
+    @classmethod
+    def of_effect(cls, effect: Floats, expected: Floats, p: Floats) -> "Nuisances":
+        """From the effect, and the outcome that is `expected` over both arms."""
+        return cls(effect, expected, expected - p * effect, expected + (1 - p) * effect)
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Rows by terms. A term is the weighted mean of its numerator over that of its denominator, by default 1."""
+
+    numerator: Floats
+    assignment: Assignment
+    denominator: Floats | None = None
+    fixed: FixedEffects | None = None
+
+    def estimate(self, published: bool = False) -> Estimate:
+        design, scores = self.assignment.design, self.numerator
+        if self.denominator is not None:
+            size = design.mean(self.denominator)
+            values = design.mean(scores) / size
+            scores = values + (scores - values * self.denominator) / size
+        # A row of a rare arm has a noisier score, which costs degrees of freedom when its clusters are few.
+        spread = None if design.clusters is None else self.assignment.inverse_probability
+        return robust_mean(
+            scores, design.weights, design.clusters, spread=spread, fixed=self.fixed, published=published
+        )
+
+
+def aipw_scores(y: Floats, assignment: Assignment, untreated: Floats, treated: Floats) -> Floats:
+    """Each row's AIPW score, whose expectation given its covariates is its effect."""
+    d, p = assignment.d, assignment.p
+    return treated - untreated + d * (y - treated) / p - (1 - d) * (y - untreated) / (1 - p)
+
+
+def regression_scores(y: Floats, assignment: Assignment, adjustments: Floats) -> tuple[float, Floats]:
+    """The average effect and each row's AIPW score less it, from a regression on centred `adjustments`."""
+    p, y = assignment.p, y - y.mean()
+    design = with_intercept(assignment.d - p, adjustments)
+    coefficients = least_squares(design, y, assignment.regression_weights)
+    return coefficients[1], (assignment.d - p) / (p * (1 - p)) * (y - design @ coefficients)
+
+
+def standing_for_the_other_arm(assignment: Assignment) -> Floats:
+    """The weight that makes a control stand for the treated, or a treated row for the controls: the odds.
+
+    A row that is unlike the other arm should count for next to nothing, so only the divisor is bounded.
     """
-    return treated - untreated + d * (y - treated) / propensity - (1 - d) * (y - untreated) / (1 - propensity)
+    own, other = (np.where(assignment.d == 1, p, 1 - p) for p in (assignment.p, 1 - assignment.unbounded))
+    return np.minimum(other, 1 - assignment.bound) / own
 
 
-def trial_scores(y: Floats, d: Floats, p: Floats, adjustments: Floats) -> tuple[float, Floats]:
-    """A trial's average effect and each row's AIPW score less it, from a regression on centred `adjustments`."""
-    weight, y = 1 / (p * (1 - p)), y - y.mean()
-    design = with_intercept(d - p, adjustments)
-    coefficients = least_squares(design, y, weight)
-    return coefficients[1], weight * (d - p) * (y - design @ coefficients)
+def average_effects(
+    y: Floats, assignment: Assignment, outcomes: Nuisances, counterfactuals: Nuisances | None = None
+) -> Estimate:
+    """`ate`, `att`, `atc`, and `pom1` and `pom0`, the mean outcomes if all or none were treated.
+
+    `counterfactuals` replace the `outcomes` in `att` and `atc`.
+    """
+    d, design = assignment.d, assignment.design
+    level = residual_levels(y - np.where(d == 1, outcomes.treated, outcomes.untreated), assignment)
+    y, others = y - level, counterfactuals or outcomes
+    inverse, odds = assignment.inverse_probability, standing_for_the_other_arm(assignment)
+    treated = level + outcomes.treated + d * inverse * (y - outcomes.treated)
+    untreated = level + outcomes.untreated + (1 - d) * inverse * (y - outcomes.untreated)
+    att, atc = (d - (1 - d) * odds) * (y - others.untreated), (d * odds - (1 - d)) * (y - others.treated)
+    ones = np.ones(len(y))
+    numerator, denominator = (
+        np.array([treated - untreated, att, atc, treated, untreated]),
+        np.array([ones, d, 1 - d, ones, ones]),
+    )
+    return (
+        Scores(numerator.T, assignment, denominator.T, design.fixed_effects())
+        .estimate()
+        .named([*EFFECTS, "pom1", "pom0"])
+    )
+
+
+def ratios(risks: Estimate) -> Estimate:
+    """The risk ratio and the odds ratio of the `risks` with and without treatment; NaN if those define none."""
+    risk = risks.values
+    with np.errstate(all="ignore"):
+        ratio = risk[0] / risk[1] if risk.min() > 0 else np.nan
+        values = np.array([ratio, ratio * (1 - risk[1]) / (1 - risk[0]) if risk.max() < 1 else np.nan])
+        log_slopes = np.array([1 / risk, 1 / (risk * (1 - risk))]) * [1, -1]
+        found = risks.transformed(np.nan_to_num(values[:, None] * log_slopes), values)
+    return replace(found, terms=(Term("risk_ratio", ratio=True), Term("odds_ratio", ratio=True)))

@@ -39,7 +39,15 @@ def simulate_trial(
     With three `arms`, a third of the people get ``d = 2``, whose effect follows `x2` instead. With several
     `waves`, each `person` has a row per `wave`, with fresh noise added to their own.
     """
-    _Design(**{name: value for name, value in locals().items() if name != "seed"})
+    _Design(
+        n=n,
+        p=p,
+        average_effect=average_effect,
+        heterogeneity=heterogeneity,
+        prop_score=prop_score,
+        arms=arms,
+        waves=waves,
+    )
     check_shape(n * waves, p)
     rng = np.random.default_rng(resolve_seed(seed))
     X = rng.standard_normal((n, p))

@@ -1,28 +1,32 @@
 """The one way in for every estimator: the user's arguments become a checked `Study`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Unpack
+from functools import wraps
+from typing import Any, TypeVar, Unpack
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 
-from hte_dask.base.arrays import Floats, Ints, Mask
+from hte_dask.base.arrays import Floats, Mask
 from hte_dask.base.errors import InputError, listing, unknown_name
 from hte_dask.base.options import check_keywords
 from hte_dask.base.text import format_number
-from hte_dask.data import codebook, columns, values
+from hte_dask.data import codebook, columns, structure, values
 from hte_dask.data.covariates import Encoder, encode_covariates, numeric_among, refuse_copies
 from hte_dask.data.design import DesignOptions
 from hte_dask.data.files import as_frame
 from hte_dask.data.formula import parse_formula
 from hte_dask.data.rows import is_present, row_mask
+from hte_dask.stats.clusters import count_clusters
+from hte_dask.stats.design import Design
 
-ROLES = (
-    *("Y", "D", "X", "prop_score", "train_idx", "treated", "control"),
-    *("individual_id", "se_cluster_id", "balance_folds_by", "task_type"),
-)
+Found = TypeVar("Found")
+
 _BINARY_TASK = {"classif": True, "classification": True, "regr": False, "regression": False}
 _LEAVE_OUT = 'To leave those rows out, pass train_idx="complete", or choose the rows yourself with `train_idx=`.'
+_OR_WEIGHT = ' To let similar rows stand for them, pass missing_outcomes="weight".'
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,10 +48,12 @@ class Study:
         The rows of further arms.
     arms
         The labels of the control and the treated arm; None without a treatment.
-    units, clusters
-        Codes from 0 of what stays whole in folds, and of the clusters of standard errors; or None.
-    strata
-        Codes of the combinations of `balance_folds_by`.
+    counted
+        The rows whose weight is not zero.
+    design
+        The weights, clusters and strata.
+    notes
+        What was done unasked: strata left out, or a design that the data showed.
     """
 
     frame: pd.DataFrame
@@ -61,13 +67,9 @@ class Study:
     train: Mask
     other_arm: Mask
     arms: tuple[str, str] | None
-    units: Ints | None
-    clusters: Ints | None
-    strata: Ints
-
-    @property
-    def train_clusters(self) -> Ints | None:
-        return None if self.clusters is None else self.clusters[self.train]
+    counted: Mask
+    design: Design
+    notes: tuple[str, ...] = ()
 
     def require_rows_for(self, n_folds: int) -> None:
         """Refuse unless every one of `n_folds` folds can hold rows, and whole clusters, of each arm."""
@@ -81,7 +83,7 @@ class Study:
                     f"There are {rows.sum()} {name} row(s), too few{purpose}: it takes {2 * n_folds}. "
                     f"Use more data{' or fewer folds' * (n_folds > 2)}."
                 )
-            if self.units is not None and (count := len(np.unique(self.units[rows]))) < n_folds:
+            if self.design.units is not None and (count := count_clusters(self.design.units[rows])) < n_folds:
                 raise InputError(
                     f"The {name} rows lie in {count} cluster(s), too few for {n_folds} folds: clusters stay whole, "
                     "and each fold needs one of each arm. Use fewer folds (at least 2) or more clusters."
@@ -91,16 +93,16 @@ class Study:
         """What was read, in a few lines."""
         kind = "binary" if self.binary else "continuous"
         lines = [f"Read {len(self.y):,} rows; {self.train.sum():,} are used for training."]
-        lines.append(f"Outcome {self.roles['Y']!r}: {kind}, mean {format_number(self.y[self.train].mean())}.")
+        lines.append(
+            f"Outcome {self.roles['Y']!r}: {kind}, mean {format_number(float(np.nanmean(self.y[self.train])))}."
+        )
         if self.d is not None and self.arms is not None:
             treated = int(self.d[self.train].sum())
             others = f", {self.other_arm.sum():,} in other arms" if self.other_arm.any() else ""
             control = self.train.sum() - treated
             sizes = f"{treated:,} treated ({self.arms[1]!r}), {control:,} control ({self.arms[0]!r})"
             lines.append(f"Treatment {self.roles['D']!r}: {sizes}{others}.")
-        if self.clusters is not None:
-            name = self.roles["se_cluster_id"] or self.roles["individual_id"]
-            lines.append(f"Clusters {name!r}: {np.count_nonzero(np.bincount(self.clusters[self.train])):,}.")
+        lines += [*structure.describe_structure(self.roles, self.design, self.train), *self.notes]
         owner = np.array([feature.covariate for feature in self.encoder.features], dtype=object)
         varies = np.fmax.reduce(self.X, axis=0) > np.fmin.reduce(self.X, axis=0)
         kinds = {
@@ -125,19 +127,27 @@ def load_study(
     """Check and encode an estimator's data arguments. `Y` may be a formula; the caller's data is not changed."""
     check_keywords(design, DesignOptions)
     Y, D = either("Y", Y, "formula", design.get("formula")), either("D", D, "treatment", design.get("treatment"))
-    train_idx, balance_folds_by = design.get("train_idx"), design.get("balance_folds_by")
+    train_idx, missing_outcomes = design.get("train_idx"), design.get("missing_outcomes")
+    if missing_outcomes not in (None, "weight"):
+        raise unknown_name("missing_outcomes", missing_outcomes, ["weight"])
     if Y is None:
         raise InputError("`Y` is needed: the outcome's column, or a formula such as 'y ~ x1 + x2'.")
     frame = _frame_for(data, Y, D, X)
-    single = {"D": D} | {role: design.get(role) for role in ("prop_score", "individual_id", "se_cluster_id")}
+    single = {"D": D} | {role: design.get(role) for role in ("prop_score", "individual_id", "se_cluster_id", "weights")}
+    strata, balance = (
+        [] if design.get(role) is None else columns.get_columns(frame, design.get(role), role)
+        for role in ("strata", "balance_folds_by")
+    )
     if isinstance(Y, str) and "~" in Y and Y not in frame.columns:
-        Y, X = _from_formula(frame, Y, X, [*single.values(), train_idx])
+        Y, X = _from_formula(frame, Y, X, [*single.values(), train_idx, *(column.name for column in strata)])
     covariates = [] if X is None else columns.get_columns(frame, X, "X")
     if not covariates and not allow_no_covariates:
         raise InputError("`X` is needed: at least one covariate, or a formula such as 'y ~ .' for all columns.")
-    if isinstance(train_idx, str) and train_idx == "complete" and train_idx not in frame.columns:
-        needed = [columns.get_column(frame, given, role) for role, given in (("Y", Y), ("D", D)) if given is not None]
-        train_idx = np.logical_and.reduce([is_present(column) for column in needed])
+    complete = isinstance(train_idx, str) and train_idx == "complete" and train_idx not in frame.columns
+    if complete:
+        roles_needed = {"Y": None if missing_outcomes else Y, "D": D, "weights": single["weights"]}
+        needed = [columns.get_column(frame, given, role) for role, given in roles_needed.items() if given is not None]
+        train_idx = np.logical_and.reduce([np.ones(len(frame), bool), *map(is_present, [*needed, *strata])])
     if train_idx is not None and not isinstance(train_idx, str):
         train_idx = row_mask(frame, train_idx, "train_idx")
     if added := [column for column in covariates if column.name not in frame.columns]:
@@ -149,12 +159,12 @@ def load_study(
             roles[role] = None if given is None else float(given)
         else:
             roles[role] = _adopt(frame, columns.get_column(frame, given, role))
-    balance = [] if balance_folds_by is None else columns.get_columns(frame, balance_folds_by, "balance_folds_by")
+    roles["strata"] = [_adopt(frame, column) for column in strata] or None
     roles["balance_folds_by"] = [_adopt(frame, column) for column in balance]
     for role, given in {"treated": design.get("treated"), "control": design.get("control")}.items():
         roles[role] = None if given is None else [values.label_text(label) for label in values.as_list(given)]
-    roles["task_type"] = design.get("task_type")
-    return _build(frame, roles)
+    roles |= {"task_type": design.get("task_type"), "missing_outcomes": missing_outcomes}
+    return _build(frame, roles, complete)
 
 
 def load_treated_study(Y: Any, D: Any, X: Any, data: Any, **design: Unpack[DesignOptions]) -> Study:
@@ -169,12 +179,6 @@ def either(name: str, value: Any, alias: str, alias_value: Any) -> Any:
     if value is not None and alias_value is not None:
         raise InputError(f"`{name}` and `{alias}` are two names for one argument. Give one of them.")
     return alias_value if value is None else value
-
-
-def required_treatment(D: Any, treatment: Any) -> Any:
-    if D is None and treatment is None:
-        raise InputError("`D` (or `treatment`) is needed: the treatment's column.")
-    return either("D", D, "treatment", treatment)
 
 
 def _frame_for(data: Any, *arguments: Any) -> pd.DataFrame:
@@ -208,7 +212,7 @@ def _adopt(frame: pd.DataFrame, column: pd.Series) -> str:
     return column.name
 
 
-def _build(frame: pd.DataFrame, roles: dict[str, Any]) -> Study:
+def _build(frame: pd.DataFrame, roles: dict[str, Any], complete: bool) -> Study:
     n = len(frame)
     for role, word in (("Y", "outcome"), ("D", "treatment")):
         if roles[role] in roles["X"]:
@@ -219,24 +223,28 @@ def _build(frame: pd.DataFrame, roles: dict[str, Any]) -> Study:
     d, other_arm, arms = None, np.zeros(n, bool), None
     if roles["D"] is not None:
         d, other_arm, arms = columns.arms(frame[roles["D"]], roles["treated"], roles["control"])
-        train = train & ~other_arm
+    elif any(roles[role] is not None for role in ("treated", "control", "prop_score", "missing_outcomes")):
+        raise InputError("`treated`, `control`, `prop_score` and `missing_outcomes` need a treatment, `D`.")
+    weights = structure.read_weights(frame, roles["weights"], train & ~other_arm)
+    train = train & ~other_arm & (weights > 0)
+    if d is not None:
         columns.require_present(np.isnan(d) & train, roles["D"], "treatment", _LEAVE_OUT)
         columns.require_both_arms(d[train], roles["D"])
-    elif any(roles[role] is not None for role in ("treated", "control", "prop_score")):
-        raise InputError("`treated`, `control` and `prop_score` need a treatment, `D`.")
     covariates = [frame[name] for name in roles["X"]]
     values.refuse_codes_apart([frame[roles["Y"]], *numeric_among(covariates)])
     y = values.numbers(frame[roles["Y"]], "outcome")
-    columns.require_present(np.isnan(y) & train, roles["Y"], "outcome", _LEAVE_OUT)
-    if np.ptp(y[train]) == 0:
+    if not roles["missing_outcomes"]:
+        columns.require_present(np.isnan(y) & train, roles["Y"], "outcome", _LEAVE_OUT + _OR_WEIGHT * (d is not None))
+    design = structure.declared_design(frame, roles, d, train)
+    if design.strata is not None and (one_armed := structure.in_one_armed_strata(design, d, train)).any():
+        if not complete or one_armed[train].all():
+            raise structure.one_armed_error(frame, roles["strata"], design.strata, one_armed)
+        train = frame[roles["train_idx"]] = train & ~one_armed
+    seen = y[train & ~np.isnan(y)]
+    if not len(seen) or np.ptp(seen) == 0:
         raise InputError(f"The outcome {roles['Y']!r} is {y[train][0]:g} in every row that would be used.")
     X, encoder = encode_covariates(covariates) if covariates else (np.empty((n, 0)), Encoder({}))
     refuse_copies(X, encoder, train, {"outcome": y, "treatment": d}, "covariate")
-    ids = [roles[role] for role in ("individual_id", "se_cluster_id") if roles[role] is not None]
-    codes = [columns.group_codes(frame[name], "cluster identifier", train) for name in ids]
-    strata = np.zeros(n, int)
-    for name in roles["balance_folds_by"]:
-        strata = pd.factorize(strata * (n + 1) + values.labels_of(frame[name])[0] + 1)[0]
     return Study(
         frame=frame,
         roles=roles,
@@ -249,9 +257,9 @@ def _build(frame: pd.DataFrame, roles: dict[str, Any]) -> Study:
         train=train,
         other_arm=other_arm,
         arms=arms,
-        units=codes[0] if codes else None,
-        clusters=codes[-1] if codes else None,
-        strata=strata,
+        counted=weights > 0,
+        design=structure.finished_design(design, d, weights, train),
+        notes=structure.describe_left_out(design, d, ~np.isnan(y) & (weights > 0), train),
     )
 
 
@@ -266,3 +274,16 @@ def _is_binary_task(y: Floats, roles: dict[str, Any]) -> bool:
             f"task_type={task_type!r} needs a 0/1 outcome, but {roles['Y']!r} has {listing(np.unique(y))}."
         )
     return _BINARY_TASK[task_type]
+
+
+def once_per_study(compute: Callable[[Study], Found]) -> Callable[[Study], Found]:
+    """Remember a function's result for as long as the study lives."""
+    found: WeakKeyDictionary[Study, Found] = WeakKeyDictionary()
+
+    @wraps(compute)
+    def remembered(study: Study) -> Found:
+        if study not in found:
+            found[study] = compute(study)
+        return found[study]
+
+    return remembered

@@ -7,10 +7,10 @@ import pandas as pd
 
 from hte_dask.base.arrays import Floats
 from hte_dask.base.errors import InputError, unknown_name
-from hte_dask.causal.diagnostics import balance_table
+from hte_dask.causal.assignment import Assignment
+from hte_dask.causal.balance import balance_table
 from hte_dask.data.columns import get_column
-from hte_dask.data.study import Study
-from hte_dask.results.table import Result
+from hte_dask.estimators.single_fit import FitResult
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,23 +19,11 @@ _PLOTS = ("effects", "overlap", "estimates")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class RowResult(Result):
-    """Average effects, and per-row output under the caller's index.
+class RowResult(FitResult):
+    """`rows` has at least `effect` and `propensity`, and `label` is the result's name beside others in a plot."""
 
-    Attributes
-    ----------
-    rows
-        A DataFrame with at least `effect` and `propensity`.
-    seed
-        The seed that repeats this result.
-    label
-        The result's name beside others in a plot.
-    """
-
-    rows: pd.DataFrame
-    seed: int
     label: str
-    study: Study
+    assignment: Assignment
 
     default_plot: ClassVar[str] = "effects"
 
@@ -51,7 +39,7 @@ class RowResult(Result):
         propensity model.
         """
         study = self.study
-        return balance_table(study.X[study.train], study.encoder.features, self._d, self._analysed("propensity"))
+        return balance_table(study.X[study.train], study.encoder.features, self.assignment)
 
     def plot(self, *others: Any, ax: "Axes | None" = None, by: Any = None, kind: str | None = None) -> "Axes":
         """Draw the analysed rows.
@@ -73,7 +61,6 @@ class RowResult(Result):
         from matplotlib.axes import Axes
 
         from hte_dask.results import effect_plots as plots
-        from hte_dask.results.plots import plot_ranges
 
         # Every other result takes its axes first.
         if ax is None and others and isinstance(others[0], Axes | None):
@@ -91,19 +78,13 @@ class RowResult(Result):
         if kind != "effects" and compares:
             raise InputError(f"The {kind} plot shows one result and takes no `by`. Use kind='effects'.")
         if kind == "overlap":
-            return plots.plot_overlap(self._d, self._analysed("propensity"), ax)
+            return plots.plot_overlap(self.assignment.d, self.assignment.p, self.assignment.arms, ax)
         if kind == "estimates":
-            table = self.tidy()
-            return plot_ranges(table[~table["term"].isin(self.ratios)], ax, title=self.title)
+            return super().plot(ax)
         results = [self, *others]
         series = [plots.EffectSeries(each.label, each._analysed("effect"), each._column(by)) for each in results]
-        outcomes = dict.fromkeys(each.study.roles["Y"] for each in results)
+        outcomes = dict.fromkeys(f"{each.assignment.contrast} on {each.study.roles['Y']}" for each in results)
         return plots.plot_effects(series, ax, " and ".join(outcomes))
-
-    @property
-    def _d(self) -> Floats:
-        assert self.study.d is not None
-        return self.study.d[self.study.train]
 
     def _analysed(self, name: str) -> Floats:
         column = self.rows[name].to_numpy()
@@ -111,19 +92,3 @@ class RowResult(Result):
 
     def _column(self, by: Any) -> pd.Series | None:
         return None if by is None else get_column(self.study.frame, by, "by")[self.study.train]
-
-
-def describe_rows(study: Study, d: Floats, dof: int | None) -> str:
-    """Who the averages are about, for a table's notes."""
-    left_out = len(study.train) - len(d)
-    return (
-        f"{len(d):,} rows, {d.sum():,.0f} of them treated"
-        + (f"; {left_out:,} more are outside the two arms or `train_idx`" if left_out else "")
-        + (f". Errors are clustered by {study.roles['se_cluster_id']} ({dof + 1:,})." if dof else ".")
-    )
-
-
-def describe_bounding(raw: Floats, bound: float) -> list[str]:
-    moved = ((raw < bound) | (raw > 1 - bound)).sum()
-    note = f"Keeping the propensity within {bound:.3g} and {1 - bound:.4g} moved {moved:,} row(s)."
-    return [note] if bound else []

@@ -3,7 +3,7 @@
 import warnings
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, Unpack
 
 import numpy as np
 import pandas as pd
@@ -12,20 +12,20 @@ from pydantic import Field
 from hte_dask.base.arrays import Floats
 from hte_dask.base.errors import InputError
 from hte_dask.base.options import Options
-from hte_dask.base.seeds import resolve_seed
-from hte_dask.causal import fluctuation as estimands
-from hte_dask.causal.diagnostics import evidence_cautions, overlap_cautions
-from hte_dask.causal.nuisances import default_bound
+from hte_dask.base.seeds import generator
+from hte_dask.base.tasks import TaskMap
+from hte_dask.causal import fluctuation
+from hte_dask.causal.scores import Nuisances, average_effects, ratios
+from hte_dask.causal.trial import Trial, has_binary_target, load_trial
 from hte_dask.data import columns, values
+from hte_dask.data.design import DesignOptions
 from hte_dask.data.study import Study
-from hte_dask.engine.workers import open_workers
-from hte_dask.estimators import inputs
-from hte_dask.estimators.row_results import RowResult, describe_bounding, describe_rows
-from hte_dask.estimators.stacking import Stack, super_learn
-from hte_dask.learners.library import library_algorithms, make_members
-from hte_dask.learners.registry import check_learner_names, learner_name
-from hte_dask.learners.super_learner import LearnerMember, Problem
-from hte_dask.stats.regression import degrees_of_freedom
+from hte_dask.estimators.row_results import RowResult
+from hte_dask.estimators.single_fit import EFFECTS_NOTE, held_out_effects, result_fields, run_fit
+from hte_dask.learners.problem import Problem
+from hte_dask.learners.registry import check_learner_names, learner_name, library_algorithms, make_stack
+from hte_dask.learners.super_learner import Stack, SuperLearner
+from hte_dask.stats.estimate import Estimate
 
 
 class _TmleOptions(Options):
@@ -34,14 +34,6 @@ class _TmleOptions(Options):
     cv_folds: int = Field(ge=2)
     propensity_bound: float | None = Field(gt=0, lt=0.5)
     learner_params: dict[str, dict[str, Any]]
-
-
-class _Models(NamedTuple):
-    """Predictions before bounding, outcomes scaled to [0, 1], and the Super Learners that made them."""
-
-    outcomes: Floats
-    propensity: Floats
-    stacks: dict[str, Stack]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -55,9 +47,12 @@ class TmleResult(RowResult):
     super_learner
         For each `model` (outcome or propensity) and `learner`: its `risk`, the cross-validated mean squared
         error in the target's units, and its `weight`.
+    failures
+        Why each learner that was left out failed.
     """
 
     super_learner: pd.DataFrame
+    failures: tuple[str, ...]
 
     default_plot: ClassVar[str] = "overlap"
 
@@ -67,29 +62,24 @@ class TmleResult(RowResult):
 
 
 def tmle(
-    Y: Any,
+    Y: Any = None,
     D: Any = None,
     X: Any = None,
     data: Any = None,
     *,
-    treatment: Any = None,
     library: Any = "default",
     propensity_library: Any = None,
     learner_params: dict[str, dict[str, Any]] | None = None,
     estimator: Literal["tmle", "aipw"] = "tmle",
     cross_fit: bool = True,
     cv_folds: int = 10,
-    prop_score: Any = None,
     propensity_bound: float | None = None,
     outcome_predictions: Any = None,
-    treated: Any = None,
-    control: Any = None,
-    train_idx: Any = None,
-    se_cluster_id: Any = None,
     seed: int | None = None,
     n_cores: int | None = None,
     client: Any = None,
     progress: bool = True,
+    **design: Unpack[DesignOptions],
 ) -> TmleResult:
     """Estimate average treatment effects by targeted maximum likelihood (TMLE).
 
@@ -98,8 +88,9 @@ def tmle(
     right. Standard errors come from the influence curves, and are valid if both are. In observational data
     the estimates are causal only if `X` holds every confounder.
 
-    The terms are `ate`, `att` (the effect on the treated), `pom1` and `pom0` (the mean outcomes if everyone
-    or no one were treated) and, for a binary outcome, `risk_ratio` and `odds_ratio`.
+    The terms are `ate`, `att` and `atc` (the effects on the treated and the controls), `pom1` and `pom0` (the mean
+    outcomes if everyone or no one were treated) and, for a binary outcome,
+    `risk_ratio` and `odds_ratio`.
 
     Parameters
     ----------
@@ -120,19 +111,15 @@ def tmle(
         form, which fits the learners again to all rows.
     cv_folds
         The number of folds. Clusters stay whole.
-    prop_score
-        Known probabilities of treatment: a column, a vector or a number. Without it they are estimated.
     propensity_bound
         Keep the propensity this far from 0 and 1. By default a known one is left alone, and an estimated one
         is bounded at 0.025, or at a quarter of the smaller arm's share if that is less.
     outcome_predictions
         Your own expected outcomes, in place of the Super Learner's: two columns, untreated and then treated.
-    treated, control, train_idx
-        The two arms' labels and the rows to analyse.
-    se_cluster_id
-        The clusters of the standard errors.
     seed, n_cores, client, progress
         The seed (drawn and recorded if absent), where the folds run, and whether to say what was read.
+    **design
+        `prop_score`, `strata`, `se_cluster_id`, `weights` and so on; see `hte_dask.data.design.DesignOptions`.
     """
     options = _TmleOptions(
         estimator=estimator,
@@ -141,49 +128,18 @@ def tmle(
         propensity_bound=propensity_bound,
         learner_params=learner_params or {},
     )
-    seed = resolve_seed(seed)
     for_outcome = library_algorithms(library)
     for_propensity = library_algorithms(
         library if propensity_library is None else propensity_library, for_propensity=True
     )
     check_learner_names(options.learner_params, [*map(learner_name, for_outcome + for_propensity)], "learner_params")
-    roles = {"prop_score": prop_score, "treated": treated, "control": control, "train_idx": train_idx}
-    study = inputs.load_two_arms(Y, D, treatment, X, data, options.cv_folds, se_cluster_id=se_cluster_id, **roles)
+    study = load_trial(Y, D, X, data, options.cv_folds, **design)
     given = None if outcome_predictions is None else _given_outcomes(study, outcome_predictions)
-    members = {}
+    learners = {"propensity": make_stack(for_propensity, options.learner_params, binary=True)}
     if given is None:
-        members["outcome"] = make_members(for_outcome, options.learner_params, binary=study.binary)
-    if study.p is None:
-        members["propensity"] = make_members(for_propensity, options.learner_params, binary=True)
-    learners = [each.learner for model in members.values() for each in model if isinstance(each, LearnerMember)]
-    inputs.announce(study, learners, progress)
-
-    sample, d, _ = inputs.analysed_rows(study)
-    low, span = sample.y.min(), np.ptp(sample.y)
-    learn = partial(
-        super_learn,
-        folds=inputs.draw_folds(sample, d, options.cv_folds, seed),
-        seed=seed,
-        cross_fit=options.cross_fit,
-        n_cores=n_cores,
-        client=client,
-    )
-    # Holds the linear algebra between tasks to one thread too, so that no sum depends on the cores.
-    with open_workers(n_cores, client):
-        stacks = {}
-        for model, chosen in members.items():
-            if model == "outcome":
-                problem = Problem.of(replace(sample, y=(sample.y - low) / span), d)
-            else:
-                problem = Problem.of(replace(sample, y=d, binary=True))
-            stacks[model] = learn(problem, chosen, model=model)
-        models = _Models(
-            stacks["outcome"].predictions if given is None else (given - low) / span,
-            stacks["propensity"].predictions[:, 0] if study.p is None else study.p[study.train],
-            stacks,
-        )
-        result = _estimate(study, models, options, seed)
-    for failure in _failures(stacks):
+        learners["outcome"] = make_stack(for_outcome, options.learner_params, binary=has_binary_target(study))
+    result = run_fit(partial(_fit, options, learners, given), study, learners.values(), seed, n_cores, client, progress)
+    for failure in result.failures:
         warnings.warn(failure, stacklevel=2)
     return result
 
@@ -198,81 +154,102 @@ def _given_outcomes(study: Study, given: Any) -> Floats:
     return predictions
 
 
-def _estimate(study: Study, models: _Models, options: _TmleOptions, seed: int) -> TmleResult:
-    sample, d, clusters = inputs.analysed_rows(study)
-    low, span = sample.y.min(), np.ptp(sample.y)
-    y = (sample.y - low) / span
-    bound = options.propensity_bound or (default_bound(d) if study.p is None else 0)
-    g = models.propensity.clip(bound, 1 - bound)
-    # A control who is unlike the treated should count for next to nothing, so the odds have no lower bound.
-    odds = np.minimum(models.propensity, g) / (1 - g)
-    margin = estimands.outcome_bound(y)
-    initial = models.outcomes.clip(margin, 1 - margin)
-    if options.estimator == "tmle":
-        scaled = estimands.target(y, d, g, odds, *initial.T)
-    else:
-        scaled = estimands.Outcomes(*initial.T[[0, 1, 0]])
-    outcomes = estimands.Outcomes(*(low + span * each for each in scaled))
-    estimates = estimands.average_effects(sample.y, d, g, odds, outcomes)
-    cautions = overlap_cautions(d, models.propensity)
-    cautions += evidence_cautions(sample.y, d, study.binary, clusters, estimates["ate"].influence(clusters))
-    if study.binary:
-        if all(np.ptp(y[d == arm]) for arm in (0, 1)):
-            estimates |= estimands.ratios(estimates["pom1"], estimates["pom0"])
-        if absent := [name for name in estimands.RATIOS if name not in estimates]:
-            cautions.append(f"There is no {' or '.join(absent)}: an arm's risk is not strictly between 0 and 1.")
+def _fit(
+    options: _TmleOptions,
+    learners: dict[str, SuperLearner],
+    given: Floats | None,
+    study: Study,
+    seed: int,
+    run: TaskMap,
+) -> TmleResult:
+    trial = Trial.of(study).take(study.train)
+    y, assignment, folds = (
+        trial.sample.y,
+        trial.assignment,
+        trial.draw_folds(options.cv_folds, generator(seed, "folds")),
+    )
+    low, span = y.min(), np.ptp(y)
+    scaled = (y - low) / span
+    problems = {} if given is not None else {"outcome": Problem.of(replace(trial.sample, y=scaled), trial.d)}
+    if assignment.source == "share":
+        problems["propensity"] = Problem.of(trial.treatments)
+    stacks = {
+        name: learners[name].stack(each, folds, seed, run, name, options.cross_fit) for name, each in problems.items()
+    }
+    if "propensity" in stacks:
+        assignment = assignment.with_estimate(stacks["propensity"].predictions[:, 0])
+    assignment = assignment.bounded(options.propensity_bound)
 
-    label = options.estimator.upper()
-    dof = degrees_of_freedom(clusters)
-    n_moved = (initial != models.outcomes).any(axis=1).sum()
-    form = "Cross-fitted in" if options.cross_fit else "Not cross-fitted; learners were weighted in"
+    predicted, margin = (
+        (stacks["outcome"].predictions if given is None else (given - low) / span).T,
+        fluctuation.outcome_bound(scaled),
+    )
+    initial = predicted.clip(margin, 1 - margin)
+    updates = fluctuation.target(scaled, assignment, initial) if options.estimator == "tmle" else (initial, initial)
+    outcomes, counterfactuals, untargeted = (Nuisances.of_arms(*(low + span * each)) for each in (*updates, initial))
+    estimate, cautions = _with_ratios(average_effects(y, assignment, outcomes, counterfactuals), study)
+
+    label, form = (
+        options.estimator.upper(),
+        "Cross-fitted in" if options.cross_fit else "Not cross-fitted; learners were weighted in",
+    )
+    failures = tuple(f"{failure} It was left out." for stack in stacks.values() for failure in stack.failures)
+    notes = [
+        f"{EFFECTS_NOTE} pom1 and pom0 are the mean outcomes if everyone or no one were treated.",
+        *["The outcome predictions were given."] * (given is not None),
+        *(_describe_stack(name, stack) for name, stack in stacks.items()),
+        f"Keeping predictions inside the outcome's range moved {(initial != predicted).any(axis=0).sum():,} row(s).",
+        *[f"{form} {options.cv_folds} folds with seed {seed}."] * bool(stacks),
+    ]
+    held_out = held_out_effects(
+        study, study.train, replace(trial, assignment=assignment), untargeted, folds, seed, "the Super Learner"
+    )
+    if given is not None or not options.cross_fit:
+        cause = (
+            "nothing shows that `outcome_predictions` are held out"
+            if options.cross_fit
+            else "with cross_fit=False each row's outcome helped to predict its own effect"
+        )
+        held_out = replace(held_out, refusal=f"{cause}, so tests on its effects would find heterogeneity in noise.")
+    elements = {
+        "pom1": outcomes.treated,
+        "pom0": outcomes.untreated,
+        "propensity": assignment.p,
+        "effect": outcomes.effect,
+    }
+    members = [
+        (model, name, stack.risks[name] * (span**2 if model == "outcome" else 1), weight)
+        for model, stack in stacks.items()
+        for name, weight in stack.weights.items()
+    ]
     return TmleResult(
-        title=f"{label}: effect of {study.roles['D']} on {study.roles['Y']}",
-        frame=pd.DataFrame(
-            [(term, each.value, each.std_error(clusters)) for term, each in estimates.items()],
-            columns=["term", "estimate", "std_error"],
-        ),
-        dof=dof,
-        ratios=frozenset(estimands.RATIOS),
-        cautions=(*cautions, *_failures(models.stacks)),
-        notes=(
-            "ate is the average effect and att that on the treated; pom1 and pom0 are the mean outcomes if "
-            "everyone or no one were treated.",
-            describe_rows(study, d, dof),
-            *(_describe_model(model, models.stacks.get(model)) for model in ("outcome", "propensity")),
-            *describe_bounding(models.propensity, bound),
-            f"Keeping predictions inside the outcome's range moved {n_moved:,} row(s).",
-            *([f"{form} {options.cv_folds} folds with seed {seed}."] if models.stacks else []),
-        ),
-        rows=pd.DataFrame(
-            {
-                "pom1": outcomes.treated,
-                "pom0": outcomes.untreated,
-                "propensity": g,
-                "effect": outcomes.treated - outcomes.untreated,
-            },
-            study.frame.index[study.train],
-        ),
+        title=f"{label}: effect of {assignment.contrast} on {study.roles['Y']}",
+        rows=pd.DataFrame(elements, study.frame.index[study.train]),
         seed=seed,
+        held_out=held_out,
         label=label,
-        study=study,
-        super_learner=pd.DataFrame(
-            [
-                (model, name, stack.risks[name] * (span**2 if model == "outcome" else 1), weight)
-                for model, stack in models.stacks.items()
-                for name, weight in stack.weights.items()
-            ],
-            columns=["model", "learner", "risk", "weight"],
-        ),
+        assignment=assignment,
+        super_learner=pd.DataFrame(members, columns=["model", "learner", "risk", "weight"]),
+        failures=failures,
+        **result_fields(study, study.train, assignment, estimate, notes, [*cautions, *failures]),
     )
 
 
-def _failures(stacks: dict[str, Stack]) -> list[str]:
-    return [f"{failure} It was left out." for stack in stacks.values() for failure in stack.failures]
+def _with_ratios(averages: Estimate, study: Study) -> tuple[Estimate, list[str]]:
+    """For a binary outcome, also those ratios that the arms' risks define, and a caution about any other."""
+    if not study.binary:
+        return averages, []
+    found = ratios(averages.only("pom1", "pom0"))
+    both_vary = all(np.nanstd(study.y[study.train & (study.d == arm)]) > 0 for arm in (0, 1))
+    defined = [
+        term.name for term, value in zip(found.terms, found.values, strict=True) if both_vary and np.isfinite(value)
+    ]
+    absent = [term.name for term in found.terms if term.name not in defined]
+    caution = f"There is no {' or '.join(absent)}: an arm's risk is not strictly between 0 and 1."
+    return Estimate.join([averages, found.only(*defined)]), [caution] * bool(absent)
 
 
-def _describe_model(model: str, stack: Stack | None) -> str:
-    if stack is None:
-        return f"The {model} predictions were given."
-    weights = ", ".join(f"{name} {weight:.2f}" for name, weight in stack.weights.items())
-    return f"Weights in the {model} model: {weights}."
+def _describe_stack(model: str, stack: Stack) -> str:
+    return (
+        f"Weights in the {model} model: {', '.join(f'{name} {weight:.2f}' for name, weight in stack.weights.items())}."
+    )

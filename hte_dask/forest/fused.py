@@ -18,7 +18,7 @@ from hte_dask.forest.problem import Response, lay_out, make_plan
 from hte_dask.forest.settings import ForestSettings
 
 
-def regression_forest(
+def predict_means(
     X: Floats,
     y: Floats,
     X_query: Floats,
@@ -40,7 +40,7 @@ def regression_forest(
     return (predictions[len(X) :], predictions[: len(X)]) if out_of_bag else (predictions, None)
 
 
-def causal_forest(
+def predict_slopes(
     X: Floats,
     y_residual: Floats,
     w_residual: Floats,
@@ -48,6 +48,7 @@ def causal_forest(
     *,
     settings: ForestSettings,
     seed: int,
+    weights: Floats | None = None,
     clusters: Ints | None = None,
 ) -> Floats:
     """Estimate the effect at each row of `X_query`: the local slope of `y_residual` on `w_residual`.
@@ -55,14 +56,16 @@ def causal_forest(
     The residuals are the outcome less its out-of-sample prediction, and the treatment less its propensity
     (Athey, Tibshirani and Wager 2019, section 6).
     """
-    return _fit_predict(X, Response.slope(y_residual, w_residual), X_query, settings, seed, clusters, False)
+    return _fit_predict(
+        X, Response.slope(y_residual, w_residual, weights=weights), X_query, settings, seed, clusters, False
+    )
 
 
 def warm_up(announce: Callable[[], None]) -> None:
     """Load the kernels from the cache, or call `announce` and compile them."""
     X = np.arange(4.0).reshape(2, 2)
     with announcing_compilation(announce):
-        regression_forest(X, X[0], X, settings=ForestSettings(n_trees=1), seed=0)
+        predict_means(X, X[0], X, settings=ForestSettings(n_trees=1), seed=0)
 
 
 def _fit_predict(

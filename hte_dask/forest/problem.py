@@ -13,8 +13,8 @@ from hte_dask.forest.kernels.records import (
     OUTCOME,
     TREATMENT,
     WEIGHTED_OUTCOME,
-    Plan,
     Training,
+    TreePlan,
     padded,
 )
 from hte_dask.forest.settings import ForestSettings
@@ -40,7 +40,10 @@ class Response:
         return cls(WEIGHTED_OUTCOME, y, np.asarray(weights, np.float64) / (np.max(weights) or 1), centre, scale)
 
     @classmethod
-    def slope(cls, y: Floats, w: Floats, target: int = EFFECT) -> "Response":
+    def slope(cls, y: Floats, w: Floats, target: int = EFFECT, weights: Floats | None = None) -> "Response":
+        """With `weights`, both must be residuals: then scaling each by the weight's root weights their slope."""
+        if weights is not None:
+            y, w = y * np.sqrt(weights), w * np.sqrt(weights)
         (y, _, y_scale), (w, _, w_scale) = _standardise(y), _standardise(w)
         return cls(target, y, w, 0.0, y_scale / w_scale)
 
@@ -93,13 +96,13 @@ def lay_out(columns: list[CodedColumn], X: Floats, response: Response, clusters:
     )
 
 
-def make_plan(training: Training, target: int, settings: ForestSettings, seed: int, pairing: int) -> Plan:
+def make_plan(training: Training, target: int, settings: ForestSettings, seed: int, pairing: int) -> TreePlan:
     """Turn the settings into counts for these rows. Every tree has a unit to fill its leaves."""
     n_units = int(training.cluster.max()) + 1 if len(training.cluster) else len(training.y)
     n_covariates = len(training.first_column) - 1
     mtry = settings.mtry or math.ceil(math.sqrt(n_covariates) + 20)
     n_drawn = max(int(settings.sample_fraction * n_units), 1)
-    return Plan(
+    return TreePlan(
         seed=np.uint64(seed),
         target=target,
         n_units=n_units,
@@ -114,7 +117,7 @@ def make_plan(training: Training, target: int, settings: ForestSettings, seed: i
     )
 
 
-def favouring(plan: Plan, columns: list[CodedColumn], favoured: Sequence[int]) -> Plan:
+def favouring(plan: TreePlan, columns: list[CodedColumn], favoured: Sequence[int]) -> TreePlan:
     """The plan whose nodes try all these covariates, and of the m others 0.4 √m on average."""
     chosen = np.isin(list(dict.fromkeys(column.covariate for column in columns)), favoured)
     n_others = int((~chosen).sum())

@@ -10,9 +10,10 @@ import numpy as np
 
 from hte_dask.base.arrays import Floats, Ints
 from hte_dask.base.seeds import derive_seed
+from hte_dask.base.tasks import TaskMap
 from hte_dask.forest.problem import Response
 from hte_dask.forest.settings import ForestSettings
-from hte_dask.forest.stored import Run, grow_forest
+from hte_dask.forest.stored import grow_forest
 from hte_dask.stats.regression import robust_regression
 
 _IMPORTANT = 1.5  # times the mean importance
@@ -29,7 +30,7 @@ class Refinement(NamedTuple):
 
 
 def find_refinement(
-    X: Floats, response: Response, pilot: ForestSettings, seed: int, run: Run, clusters: Ints | None
+    X: Floats, response: Response, pilot: ForestSettings, seed: int, run: TaskMap, clusters: Ints | None
 ) -> Refinement | None:
     """Compare a plain pilot forest with one that favours its important covariates; None unless that wins.
 
@@ -55,5 +56,5 @@ def find_refinement(
 
 
 def _predicts_effects(y: Floats, w: Floats, slopes: Floats, clusters: Ints | None) -> bool:
-    fit = robust_regression(np.column_stack([w, w * (slopes - slopes.mean())]), y, clusters=clusters)
-    return bool(fit.estimate[1] > _CLEAR_T * fit.std_error[1])
+    fit = robust_regression(np.column_stack([w, w * (slopes - slopes.mean())]), y, clusters=clusters, published=True)
+    return bool(fit.values[1] > _CLEAR_T * fit.std_error[1])

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from hte_dask.base import limits
 from hte_dask.base.arrays import Floats, Ints
+from hte_dask.base.tasks import TaskMap, serially
 from hte_dask.forest import variance
 from hte_dask.forest.binning import CodedColumn, encode, learn_bins
 from hte_dask.forest.kernels.compiling import announcing_compilation
@@ -16,8 +17,8 @@ from hte_dask.forest.kernels.records import (
     BAGGED,
     EFFECT,
     INDEPENDENT,
-    Plan,
     Training,
+    TreePlan,
     aligned_zeros,
     new_routes,
     new_scratch,
@@ -26,9 +27,6 @@ from hte_dask.forest.kernels.records import (
 from hte_dask.forest.kernels.storing import Trees, grow_trees, score_leaves, visit_leaves
 from hte_dask.forest.problem import Response, favouring, lay_out, make_plan
 from hte_dask.forest.settings import ForestSettings
-
-# Called as run(function, shared, items), it returns [function(shared, item) for item in items].
-Run = Callable[[Callable[[Any, Any], Any], Any, list[Any]], list[Any]]
 
 _TASK_SIZE = 8_000_000  # trees times rows
 _BYTES_A_LEAF = 44
@@ -55,7 +53,7 @@ class Forest:
 
     columns: list[CodedColumn]
     response: Response
-    plan: Plan
+    plan: TreePlan
     batches: list[Batch]
     out_of_bag: Queries
 
@@ -63,11 +61,11 @@ class Forest:
     def n_trees(self) -> int:
         return sum(len(batch.drawn_bits) for batch in self.batches)
 
-    def predict(self, X: Floats | None, run: Run) -> Floats:
+    def predict(self, X: Floats | None, run: TaskMap) -> Floats:
         """Predictions for `X`, or out of bag if it is None. NaN where the trees decide nothing."""
         return np.concatenate(run(_predict, self, self._blocks(X)))
 
-    def predict_with_errors(self, X: Floats | None, run: Run) -> tuple[Floats, Floats]:
+    def predict_with_errors(self, X: Floats | None, run: TaskMap) -> tuple[Floats, Floats]:
         """Predictions and standard errors: by little bags for BAGGED trees, else by the jackknife."""
         overlaps = None
         if self.plan.pairing == INDEPENDENT:
@@ -101,7 +99,7 @@ def grow_forest(
     response: Response,
     settings: ForestSettings,
     seed: int,
-    run: Run,
+    run: TaskMap,
     *,
     clusters: Ints | None = None,
     pairing: int = INDEPENDENT,
@@ -131,17 +129,13 @@ def grow_forest(
 @cache
 def warm_up(announce: Callable[[], None]) -> None:
     """Load the kernels from the cache, or call `announce` and compile them."""
-
-    def run(function: Callable[[Any, Any], Any], shared: Any, items: list[Any]) -> list[Any]:
-        return [function(shared, item) for item in items]
-
     X = np.arange(4.0).reshape(2, 2)
     with announcing_compilation(announce):
-        forest = grow_forest(X, Response.mean(X[0]), ForestSettings(n_trees=2), 0, run, pairing=BAGGED)
-        forest.predict_with_errors(X, run)
+        forest = grow_forest(X, Response.mean(X[0]), ForestSettings(n_trees=2), 0, serially, pairing=BAGGED)
+        forest.predict_with_errors(X, serially)
 
 
-def _grow_batch(shared: tuple[Training, Plan], numbers: range) -> Batch:
+def _grow_batch(shared: tuple[Training, TreePlan], numbers: range) -> Batch:
     training, plan = shared
     training = training._replace(codes=padded(training.codes))  # sending them to a worker drops the padding
     scratch = new_scratch(training, plan)

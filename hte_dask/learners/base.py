@@ -1,22 +1,25 @@
 """What every learner does, whatever library stands behind it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Self
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from hte_dask.base.arrays import Floats
-from hte_dask.base.errors import LearnerError, unknown_name
+from hte_dask.base.arrays import Floats, Mask
+from hte_dask.base.errors import InputError, LearnerError, unknown_name
 from hte_dask.base.seeds import derive_seed, generator
+from hte_dask.learners.cross_fitting import Model, cross_fit
+from hte_dask.learners.problem import Predictor, Problem
 from hte_dask.learners.sample import Sample
 
 if TYPE_CHECKING:
     from hte_dask.learners.tuning import Tuning
 
 INNER_FOLDS = 3
+Targets = Literal["any", "binary", "counts"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,9 +32,14 @@ class Learner(ABC):
     tuning: "Tuning | None" = None
 
     @property
-    def predicts_numbers(self) -> bool:
-        """False for a classifier, which can only model a binary target."""
-        return True
+    def targets(self) -> Targets:
+        """What it can model. Only a learner of "any" target can fit effects."""
+        return "any"
+
+    @property
+    def members(self) -> Sequence["Learner"]:
+        """The learners that do its work."""
+        return [self]
 
     def predict(self, sample: Sample, X_query: Floats, seed: int) -> Floats:
         """Train on `sample` and predict the rows of `X_query`."""
@@ -46,6 +54,10 @@ class Learner(ABC):
         query, held_out = self._tuned(sample, seed)._predict_held_out(sample, X_query, seed)
         return _checked(query, len(X_query), sample), _checked(held_out, len(sample.y), sample)
 
+    def prepare(self, problem: Problem) -> Predictor:
+        """Do once whatever all the folds of `problem` can share."""
+        return partial(self._predict_scenarios, problem)
+
     def with_params(self, params: dict[str, Any]) -> Self:
         """An untuned copy with these parameters too."""
         return replace(self, params={**self.params, **params}, tuning=None)
@@ -53,23 +65,28 @@ class Learner(ABC):
     def check_names(self, names: Iterable[str]) -> None:
         known = self.parameter_names()
         for name in names:
+            if not known:
+                raise InputError(f"The learner {self.name!r} has no parameters. Remove it from `learner_params`.")
             if name not in known:
                 raise unknown_name(f"parameter of {self.name}:", name, known)
 
-    @abstractmethod
-    def parameter_names(self) -> list[str]: ...
+    def parameter_names(self) -> list[str]:
+        return []
 
     @abstractmethod
     def _predict(self, sample: Sample, X_query: Floats, seed: int) -> Floats: ...
 
     def _predict_held_out(self, sample: Sample, X_query: Floats, seed: int) -> tuple[Floats, Floats]:
-        held_out, queries = np.empty(len(sample.y)), []
-        for fold, (train, test) in enumerate(sample.inner_splits(INNER_FOLDS, generator(seed, "inner"))):
-            rows = np.vstack([sample.X[test], X_query])
-            predictions = self.predict(sample.take(train), rows, derive_seed(seed, fold))
-            held_out[test] = predictions[: len(test)]
-            queries.append(predictions[len(test) :])
-        return np.mean(queries, axis=0), held_out
+        def predict(train: Mask, held_out: Mask, fold: int) -> Floats:
+            return self.predict(sample.take(train), np.vstack([sample.X[held_out], X_query]), derive_seed(seed, fold))
+
+        folds = sample.inner_folds(INNER_FOLDS, generator(seed, "inner"))
+        found = cross_fit(Model(self.name, "inner {}", predict), folds)
+        return found[len(folds) :], found[: len(folds)]
+
+    def _predict_scenarios(self, problem: Problem, train: Mask, query: Mask, seed: int) -> Floats:
+        scenarios = problem.scenarios(problem.sample.X[query])
+        return self.predict(problem.sample.take(train), np.vstack(scenarios), seed).reshape(len(scenarios), -1).T
 
     def _tuned(self, sample: Sample, seed: int) -> Self:
         return self if self.tuning is None else self.with_params(self.tuning.best_params(self, sample, seed))
@@ -80,13 +97,3 @@ def _checked(predictions: Floats, n_rows: int, sample: Sample) -> Floats:
     if count := (~np.isfinite(predictions)).sum():
         raise LearnerError(f"it returned {count:,} NaN or infinite prediction(s)")
     return predictions.clip(0, 1) if sample.binary else predictions
-
-
-@contextmanager
-def blame(name: str, where: str) -> Iterator[None]:
-    """Turn whatever a learner raises into one message that names it, the place and the cause."""
-    try:
-        yield
-    except Exception as error:
-        cause = error if isinstance(error, LearnerError) else f"{type(error).__name__}: {error}"
-        raise LearnerError(f"Learner {name!r} failed in {where}: {cause}") from error

@@ -41,9 +41,6 @@ class LinearLearner(Learner):
 class RidgeLearner(Learner):
     """`adaptive_ridge` on covariates clipped at three standard deviations, so that no outlier leads the ranking."""
 
-    def parameter_names(self) -> list[str]:
-        return []
-
     def _predict(self, sample: Sample, X_query: Floats, seed: int) -> Floats:
         prepare = Preprocessor.fit(sample.X)
         X = prepare(sample.X).clip(-3, 3)
@@ -65,16 +62,17 @@ class ForestLearner(Learner):
         return [field.name for field in fields(ForestSettings)]
 
     def predict_effects(self, residuals: Sample, w_residual: Floats, X_query: Floats, seed: int) -> Floats:
-        from hte_dask.forest.fused import causal_forest
+        from hte_dask.forest.fused import predict_slopes
 
         settings = ForestSettings(**self.params)
-        return causal_forest(
+        return predict_slopes(
             residuals.X,
             residuals.y,
             w_residual,
             X_query,
             settings=settings,
             seed=seed,
+            weights=residuals.weights,
             clusters=residuals.units,
         )
 
@@ -87,9 +85,9 @@ class ForestLearner(Learner):
         return query, out_of_bag
 
     def _grow(self, sample: Sample, X_query: Floats, seed: int, out_of_bag: bool) -> tuple[Floats, Floats | None]:
-        from hte_dask.forest.fused import regression_forest
+        from hte_dask.forest.fused import predict_means
 
-        return regression_forest(
+        return predict_means(
             sample.X,
             sample.y,
             X_query,
@@ -103,7 +101,7 @@ class ForestLearner(Learner):
 
 def warm_up_forests(learners: Iterable[Learner], announce: Callable[[str], None]) -> None:
     """Load the forest's kernels before any task needs them, and announce it if they must be compiled."""
-    if any(isinstance(learner, ForestLearner) for learner in learners):
+    if any(isinstance(member, ForestLearner) for learner in learners for member in learner.members):
         from hte_dask.forest.fused import warm_up
 
         warm_up(lambda: announce(COMPILING))

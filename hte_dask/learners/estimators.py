@@ -10,7 +10,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from hte_dask.base.arrays import Floats
 from hte_dask.base.seeds import generator
-from hte_dask.learners.base import Learner
+from hte_dask.learners.base import Learner, Targets
 from hte_dask.learners.preprocessing import Preprocessor
 from hte_dask.learners.sample import Sample
 
@@ -30,8 +30,8 @@ class EstimatorLearner(Learner):
     size_parameter: str | None = None
 
     @property
-    def predicts_numbers(self) -> bool:
-        return not is_classifier(self.estimator)
+    def targets(self) -> Targets:
+        return "binary" if is_classifier(self.estimator) else "any"
 
     def parameter_names(self) -> list[str]:
         return list(self.estimator.get_params())
@@ -43,8 +43,7 @@ class EstimatorLearner(Learner):
             if keyword := _weight_keyword(model):
                 fit_params[keyword] = sample.weights / sample.weights.mean()
             else:
-                share = sample.weights / sample.weights.sum()
-                sample = sample.take(generator(seed, "resample").choice(len(share), len(share), p=share))
+                sample = sample.resampled(generator(seed, "resample"))
         X = sample.X
         if not self.takes_missing:
             prepare = Preprocessor.fit(X, self.scale)

@@ -1,20 +1,83 @@
 """From the names and estimators that users give to learners, with defaults for a few thousand noisy rows."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from hte_dask.base.errors import InputError, unknown_name
+from hte_dask.base.text import numbered
+from hte_dask.learners import bases
 from hte_dask.learners.base import Learner
 from hte_dask.learners.builtin import ForestLearner, LinearLearner, RidgeLearner
+from hte_dask.learners.glms import GlmLearner
+from hte_dask.learners.special import BartLearner, PoissonLearner
+from hte_dask.learners.super_learner import SuperLearner
 from hte_dask.learners.tuning import Tuning
 
-NAMES = ("lm", "grf", "ridge", "ranger", "glmnet", "xgboost", "gbm", "nnet", "kknn", "svm")
-_BUILT_IN: dict[str, type[Learner]] = {"lm": LinearLearner, "grf": ForestLearner, "ridge": RidgeLearner}
+_BUILT_IN: dict[str, Callable[..., Learner]] = {
+    "lm": LinearLearner,
+    "grf": ForestLearner,
+    "ridge": RidgeLearner,
+    "glm": GlmLearner,
+    "stepwise": partial(GlmLearner, stepwise=True),
+    "interaction": partial(GlmLearner, make_basis=bases.interactions),
+    "quadratic": partial(GlmLearner, make_basis=partial(bases.interactions, squares=True)),
+    "gam": partial(GlmLearner, make_basis=bases.splines),
+    "bayesglm": partial(GlmLearner, weak_prior=True),
+    "poisson": PoissonLearner,
+    "bart": BartLearner,
+}
+_FROM_LIBRARIES = ("ranger", "glmnet", "xgboost", "gbm", "nnet", "kknn", "svm")
+_PRESETS: dict[str, tuple[str, dict[str, Any]]] = {
+    "lasso": ("glmnet", {"l1_ratio": 1.0}),
+    "forest": ("grf", {"n_trees": 200}),
+}
+_DEFAULT = ("glm", "stepwise", "quadratic")
+LIBRARIES = {
+    "default": _DEFAULT,
+    "smooth": (*_DEFAULT, "gam", "bayesglm"),
+    "flexible": (*_DEFAULT, "gam", "lasso", "forest"),
+}
+NAMES = (*_BUILT_IN, *_FROM_LIBRARIES, *_PRESETS)
 
 
 def learner_name(algorithm: Any) -> str:
     return algorithm if isinstance(algorithm, str) else type(algorithm).__name__
+
+
+def learner_labels(algorithms: Sequence[Any]) -> list[str]:
+    """The learners' names, numbered from the second time that one occurs."""
+    return numbered(learner_name(algorithm) for algorithm in algorithms)
+
+
+def library_algorithms(library: Any, *, for_propensity: bool = False) -> list[Any]:
+    """The names and estimators in `library`: a library's name, one learner, or a list of either.
+
+    For the propensity the named libraries leave out the squares, which drive it to 0 or 1 in a covariate's
+    tails and so give a few rows huge weights.
+    """
+    swaps = {"quadratic": "interaction"} if for_propensity else {}
+    algorithms: list[Any] = []
+    for entry in library if isinstance(library, list | tuple) else [library]:
+        if not isinstance(entry, str):
+            algorithms.append(entry)
+        else:
+            names = [swaps.get(name, name) for name in LIBRARIES[entry]] if entry in LIBRARIES else [entry]
+            algorithms += [name for name in names if name not in algorithms]
+    if not algorithms:
+        raise InputError("The library is empty. Name at least one learner, such as 'glm'.")
+    return algorithms
+
+
+def make_stack(
+    algorithms: Sequence[Any], learner_params: Mapping[str, Mapping[str, Any]] | None = None, *, binary: bool
+) -> SuperLearner:
+    """The Super Learner of these algorithms. Parameters of other learners are passed over."""
+    names = set(map(learner_name, algorithms))
+    own = {name: params for name, params in (learner_params or {}).items() if name in names}
+    members = make_learners(algorithms, own, binary=binary)
+    return SuperLearner(name="stack", library=dict(zip(learner_labels(algorithms), members, strict=True)))
 
 
 def make_learners(
@@ -36,9 +99,10 @@ def make_learners(
     check_learner_names(tuning.search_space if tuning else (), names, "search_space")
     learners = []
     for algorithm, name in zip(algorithms, names, strict=True):
-        learner, params = _untuned(algorithm), dict(learner_params.get(name, {}))
+        learner = _untuned(algorithm)
+        params = {**learner.params, **learner_params.get(name, {})}
         learner.check_names([*params, *(tuning.search_space.get(name, ()) if tuning else ())])
-        if not (binary or learner.predicts_numbers):
+        if learner.targets == "binary" and not binary:
             raise InputError(f"{name} is a classifier, but what it would predict is not 0/1. Use a regressor.")
         learners.append(replace(learner, params=params, scale=scale, tuning=tuning))
     return learners
@@ -52,11 +116,15 @@ def check_learner_names(given: Iterable[str], names: Sequence[str], argument: st
 
 def _untuned(algorithm: Any) -> Learner:
     name = learner_name(algorithm)
+    if name in LIBRARIES:
+        return replace(make_stack(LIBRARIES[name], binary=True), name=name)
+    if name in _PRESETS:
+        return replace(_untuned(_PRESETS[name][0]), name=name, params=_PRESETS[name][1])
     if name in _BUILT_IN:
         return _BUILT_IN[name](name=name)
     from hte_dask.learners.estimators import EstimatorLearner
 
-    if name in NAMES:
+    if name in _FROM_LIBRARIES:
         return EstimatorLearner(name=name, **_named(name))
     return EstimatorLearner(name=name, estimator=_own_estimator(algorithm))
 
@@ -103,7 +171,9 @@ def _own_estimator(algorithm: Any) -> Any:
     if isinstance(algorithm, str):
         classes = dict(all_estimators(["regressor", "classifier"]))
         if algorithm not in classes:
-            raise unknown_name("learner", algorithm, [*NAMES, *(classes if algorithm[:1].isupper() else ())])
+            raise unknown_name(
+                "learner", algorithm, [*NAMES, *LIBRARIES, *(classes if algorithm[:1].isupper() else ())]
+            )
         try:
             algorithm = classes[algorithm]()
         except TypeError as error:

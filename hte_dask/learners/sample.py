@@ -1,6 +1,6 @@
 """The rows that a learner trains on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,7 +23,20 @@ class Sample:
         weights = None if self.weights is None else self.weights[rows]
         return Sample(self.X[rows], self.y[rows], self.binary, units, weights)
 
-    def inner_splits(self, n_folds: int, rng: np.random.Generator) -> list[tuple[Ints, Ints]]:
-        """Cross-validation splits with units whole, unless there is only one, and a binary target spread."""
+    def weighted_by(self, factors: Floats) -> "Sample":
+        return replace(self, weights=factors if self.weights is None else factors * self.weights)
+
+    def resampled(self, rng: np.random.Generator) -> "Sample":
+        """Rows drawn in proportion to their weights, for a model that takes none."""
+        if self.weights is None or np.ptp(self.weights) == 0:
+            return self
+        rows = rng.choice(len(self.y), len(self.y), p=self.weights / self.weights.sum())
+        return replace(self.take(rows), weights=None)
+
+    def inner_folds(self, n_folds: int, rng: np.random.Generator) -> Ints:
+        """Folds with units whole, unless there is only one, and a binary target spread."""
         units = self.units if self.units is not None and np.ptp(self.units) else None
-        return splits(assign_folds(len(self.y), n_folds, rng, arm=self.y if self.binary else None, units=units))
+        return assign_folds(len(self.y), n_folds, rng, arm=self.y if self.binary else None, units=units)
+
+    def inner_splits(self, n_folds: int, rng: np.random.Generator) -> list[tuple[Ints, Ints]]:
+        return splits(self.inner_folds(n_folds, rng))

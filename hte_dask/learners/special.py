@@ -1,4 +1,4 @@
-"""The two outcome models that only `cre` offers."""
+"""Poisson regression and BART."""
 
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -6,8 +6,9 @@ from importlib.util import find_spec
 import numpy as np
 
 from hte_dask.base.arrays import Floats
-from hte_dask.base.errors import InputError
-from hte_dask.learners.base import Learner
+from hte_dask.base.errors import InputError, LearnerError
+from hte_dask.base.seeds import generator
+from hte_dask.learners.base import Learner, Targets
 from hte_dask.learners.preprocessing import Preprocessor
 from hte_dask.learners.sample import Sample
 from hte_dask.stats.glm import fit_glm, glm_mean
@@ -21,10 +22,13 @@ _POISSON_RIDGE = 1e-3
 class PoissonLearner(Learner):
     """Poisson regression of rates. Weighting by exposure equals an offset of its log on the counts."""
 
-    def parameter_names(self) -> list[str]:
-        return []
+    @property
+    def targets(self) -> Targets:
+        return "counts"
 
     def _predict(self, sample: Sample, X_query: Floats, seed: int) -> Floats:
+        if sample.y.min() < 0:
+            raise LearnerError("it models counts, but the outcome has negative values")
         prepare = Preprocessor.fit(sample.X)
         design, level = with_intercept(prepare(sample.X)), sample.y.mean()
         weights = None if sample.weights is None else sample.weights / sample.weights.mean()
@@ -41,14 +45,12 @@ class BartLearner(Learner):
 
     def __post_init__(self) -> None:
         if find_spec("stochtree") is None:
-            raise InputError("ite_method='bart' needs the stochtree package. Install it with: pip install stochtree")
-
-    def parameter_names(self) -> list[str]:
-        return []
+            raise InputError("The learner 'bart' needs the stochtree package. Install it with: pip install stochtree")
 
     def _predict(self, sample: Sample, X_query: Floats, seed: int) -> Floats:
         from stochtree import BARTModel
 
+        sample = sample.resampled(generator(seed, "resample"))
         prepare, model = Preprocessor.fit(sample.X), BARTModel()
         level, spread = sample.y.mean(), sample.y.std()
         model.sample(

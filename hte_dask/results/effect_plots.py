@@ -24,11 +24,11 @@ class EffectSeries(NamedTuple):
     by: pd.Series | None
 
 
-def plot_effects(series: list[EffectSeries], ax: Axes | None, outcome: str) -> Axes:
+def plot_effects(series: list[EffectSeries], ax: Axes | None, subject: str) -> Axes:
     """A box for each result in each group; without groups, one for each result."""
     columns = [each.by for each in series if each.by is not None]
     name = str(columns[0].name) if columns else ""
-    title = f"Effects on {outcome}" + (f" by {name}" if columns else "")
+    title = f"Effects of {subject}" + (f" by {name}" if columns else "")
     ax = prepare_axes(ax, title, name, "Predicted effect (whiskers: 5% to 95%)")
     ax.axhline(0, color=GREY, linewidth=0.8)
     sizes = [len(each.effects) for each in series]
@@ -66,13 +66,15 @@ def plot_effects(series: list[EffectSeries], ax: Axes | None, outcome: str) -> A
     return ax
 
 
-def plot_overlap(d: Floats, propensity: Floats, ax: Axes | None) -> Axes:
+def plot_overlap(d: Floats, propensity: Floats, arms: tuple[str, str], ax: Axes | None) -> Axes:
     """The distribution of the propensity in each arm."""
     ax = prepare_axes(ax, "Overlap of the arms", "Propensity: the probability of treatment", "Share of the arm")
     # A rare treatment's propensities would all fall in the first bins.
     top = 1 if propensity.max() > 0.1 else 2 * propensity.max()
     edges = np.linspace(0, top, 41)
-    for arm, name in enumerate(("Control", "Treated")):
+    for arm, name in enumerate(
+        wrap_label(f"{role}: {arm}", 40) for role, arm in zip(("Control", "Treated"), arms, strict=True)
+    ):
         own = propensity[d == arm]
         shares = np.histogram(own, edges)[0] / len(own)
         ax.stairs(shares, edges, fill=True, alpha=0.5, color=COLOURS[arm], label=f"{name} ({len(own):,} rows)")
@@ -92,14 +94,11 @@ def group_rows(column: pd.Series) -> tuple[Ints, list[str]]:
 
 
 def _levels(column: pd.Series) -> tuple[Ints, list[str]]:
-    codes, labels = values.labels_of(column)
+    codes, labels = values.ordered_levels(column)
     order = np.arange(len(labels))
     if len(labels) > _MOST_GROUPS:
         order = np.argsort(-np.bincount(codes[codes >= 0]), kind="stable")[: _MOST_GROUPS - 1]
-    elif isinstance(column.dtype, pd.CategoricalDtype):
-        order = np.argsort(column.cat.codes.groupby(codes).min().loc[0:].to_numpy())
-    elif not np.isnan(numbers := pd.to_numeric(np.array(labels, object), errors="coerce")).any():
-        order = np.argsort(numbers)
+    elif column.dtype.kind == "f":
         labels = [label if len(label) < 7 else format_number(float(label)) for label in labels]
     position = np.append(np.full(len(labels), len(order)), -1)
     position[order] = np.arange(len(order))

@@ -62,17 +62,14 @@ def plot_ranges(
     return ax
 
 
-def plot_groups(tidy: pd.DataFrame, ax: Axes | None, title: str, xlabel: str, ylabel: str) -> Axes:
+def plot_groups(
+    tidy: pd.DataFrame, is_group: list[bool], ax: Axes | None, title: str, xlabel: str, ylabel: str
+) -> Axes:
     """Sorted groups with the overall line; two strategies stand side by side."""
     ax = prepare_axes(ax, title, xlabel, ylabel)
     compared = "strategy" in tidy
-    series = (
-        dict(list(tidy[tidy["strategy"] != "difference"].groupby("strategy", sort=False)))
-        if compared
-        else {"group": tidy}
-    )
-    for at, (name, rows) in enumerate(series.items()):
-        groups = rows[rows["term"].str.startswith("group_")]
+    series = tidy[is_group].groupby("strategy", sort=False) if compared else [("group", tidy[is_group])]
+    for at, (name, groups) in enumerate(series):
         positions = np.arange(1, len(groups) + 1)
         shift = 0.2 * (at - 0.5) * compared
         draw_intervals(ax, positions + shift, groups, color=COLOURS[at], fmt="os"[at], label=f"{name}, 95% interval")

@@ -6,22 +6,30 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from hte_dask.results.table import Destination, frame_to_csv, write_text
+from hte_dask.results.table import Destination, Table, write_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class Summary:
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Summary(Table):
     """`tables` maps each analysis's name to its result. It prints and exports as they do."""
 
-    heading: str
     tables: dict[str, Any]
 
-    def tidy(self) -> pd.DataFrame:
+    @classmethod
+    def of(cls, heading: str, tables: dict[str, Any]) -> "Summary":
+        cautions = tuple(dict.fromkeys(caution for table in tables.values() for caution in table.cautions))
+        return cls(title=heading, frame=pd.DataFrame(), cautions=cautions, tables=tables)
+
+    @property
+    def parts(self) -> list[Table]:
+        return list(self.tables.values())
+
+    def tidy(self, level: float = 0.95) -> pd.DataFrame:
         """All the tidy tables, with the name of each row's `analysis`."""
-        frames = [table.tidy().assign(analysis=name) for name, table in self.tables.items()]
+        frames = [table.tidy(level).assign(analysis=name) for name, table in self.tables.items()]
         tidy = pd.concat(frames, ignore_index=True)
         return tidy[[*tidy.columns.drop("analysis"), "analysis"]]
 
@@ -30,16 +38,13 @@ class Summary:
         return list(self.tables.values())[-1].plot(ax)
 
     def __repr__(self) -> str:
-        return "\n\n".join([self.heading, *map(repr, self.tables.values())])
+        return "\n\n".join([self.title, *map(repr, self.parts)])
 
     def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(self.heading)}</pre>" + "".join(t._repr_html_() for t in self.tables.values())
+        return f"<pre>{html.escape(self.title)}</pre>" + "".join(table._repr_html_() for table in self.parts)
 
     def to_markdown(self, path: Destination = None) -> str:
-        return write_text("\n".join(table.to_markdown() for table in self.tables.values()), path)
+        return write_text("\n".join(table.to_markdown() for table in self.parts), path)
 
     def to_latex(self, path: Destination = None) -> str:
-        return write_text("\n".join(table.to_latex() for table in self.tables.values()), path)
-
-    def to_csv(self, path: Destination = None) -> str:
-        return write_text(frame_to_csv(self.tidy(), index=False), path)
+        return write_text("\n".join(table.to_latex() for table in self.parts), path)

@@ -5,20 +5,13 @@ import os
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
 import pandas as pd
-from scipy import special
 
 from hte_dask.base import text
-from hte_dask.base.errors import InputError
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 Destination = str | os.PathLike[str] | None
-_FEW_CLUSTERS = 20
 # Columns that a narrow page may hide.
 _SECONDARY = ("std error", "all")
 
@@ -32,16 +25,18 @@ class Table:
     notes: tuple[str, ...] = ()
     cautions: tuple[str, ...] = ()
 
-    def tidy(self) -> pd.DataFrame:
-        """The table as a DataFrame, at full precision."""
+    @property
+    def parts(self) -> "list[Table]":
+        """The single tables that it consists of."""
+        return [self]
+
+    def tidy(self, level: float = 0.95) -> pd.DataFrame:
+        """The table as a DataFrame, at full precision. `level` is that of the intervals, if it has any."""
         return self.frame.copy()
 
     def display(self) -> pd.DataFrame:
         """The table as people read it: every cell is text."""
         return format_cells(self.frame)
-
-    def all_cautions(self) -> tuple[str, ...]:
-        return self.cautions
 
     def __repr__(self) -> str:
         rows, left = self._grid(text.for_terminal)
@@ -51,7 +46,7 @@ class Table:
             for row in rows
         ]
         lines.insert(1, "-" * (sum(widths) + 2 * len(widths) - 2))
-        above = [self.title, *(f"Caution: {caution}" for caution in self.all_cautions())]
+        above = [self.title, *(f"Caution: {caution}" for caution in self.cautions)]
         return "\n".join([*map(_wrapped, above), *lines, *map(_wrapped, self.notes)])
 
     def _repr_html_(self) -> str:
@@ -69,7 +64,7 @@ class Table:
         return "\n".join(
             [
                 f'<div class="result tex2jax_ignore mathjax_ignore"><h3>{html.escape(self.title)}</h3>',
-                *(f'<p class="caution"><b>Caution:</b> {html.escape(c)}</p>' for c in self.all_cautions()),
+                *(f'<p class="caution"><b>Caution:</b> {html.escape(c)}</p>' for c in self.cautions),
                 f'<div class="scroll"><table><thead>{row(header, "th")}</thead><tbody>',
                 *(row(cells, "td") for cells in body),
                 "</tbody></table></div>",
@@ -83,14 +78,14 @@ class Table:
         rows, left = self._grid(text.for_markdown)
         rows.insert(1, [":--" if side else "--:" for side in left])
         grid = "\n".join(f"| {' | '.join(row)} |" for row in rows)
-        notes = map(text.for_markdown, (*self.all_cautions(), *self.notes))
+        notes = map(text.for_markdown, (*self.cautions, *self.notes))
         return write_text("\n\n".join([f"**{text.for_markdown(self.title)}**", grid, *notes]) + "\n", path)
 
     def to_latex(self, path: Destination = None) -> str:
         """A LaTeX table that needs no extra package, also written to `path` if given."""
         rows, left = self._grid(text.for_latex)
         header, *body = (" & ".join(row) + r" \\" for row in rows)
-        notes = " ".join(map(text.for_latex, (*self.all_cautions(), *self.notes)))
+        notes = " ".join(map(text.for_latex, (*self.cautions, *self.notes)))
         lines = [
             *(r"\begin{table}", r"\centering", rf"\caption{{{text.for_latex(self.title)}}}"),
             rf"\begin{{tabular}}{{{''.join('l' if side else 'r' for side in left)}}}",
@@ -109,64 +104,6 @@ class Table:
         labels = set(self.frame.select_dtypes(exclude="number").columns)
         rows = [[escape(str(cell)) for cell in row] for row in [list(shown.columns), *shown.to_numpy().tolist()]]
         return rows, [name in labels for name in shown.columns]
-
-
-@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Result(Table):
-    """Estimates with standard errors.
-
-    `frame` has `term`, `estimate` and `std_error`, and may have more columns. Tests and intervals are normal,
-    or t with `dof` degrees of freedom for clustered errors. Terms in `ratios` are tested against 1 on the log
-    scale; their `std_error` is that of the ratio itself.
-    """
-
-    dof: int | None = None
-    ratios: frozenset[str] = frozenset()
-
-    def tidy(self, level: float = 0.95) -> pd.DataFrame:
-        """`term, estimate, std_error, statistic, p_value, conf_low, conf_high`, then any further columns."""
-        estimate, std_error = (self.frame[name].to_numpy(dtype=float) for name in ("estimate", "std_error"))
-        ratio = self.frame["term"].isin(self.ratios).to_numpy()
-        with np.errstate(all="ignore"):
-            centre = np.where(ratio, np.log(estimate), estimate)
-            spread = np.where(ratio, std_error / estimate, std_error)
-            statistic = centre / spread
-            margin = critical_value(level, self.dof) * spread
-            low, high = (np.where(ratio, np.exp(end), end) for end in (centre - margin, centre + margin))
-        first = ["term", "estimate", "std_error"]
-        inference = self.frame[first].assign(
-            statistic=statistic, p_value=p_values(statistic, self.dof), conf_low=low, conf_high=high
-        )
-        return pd.concat([inference, self.frame.drop(columns=first)], axis="columns")
-
-    def display(self) -> pd.DataFrame:
-        shown = format_cells(self.tidy().drop(columns="statistic"))
-        shown.insert(3, "95% interval", shown.pop("conf low") + " to " + shown.pop("conf high"))
-        labels = [name for name in self.frame.select_dtypes(exclude="number").columns if name != "term"]
-        return shown[[*labels, *shown.columns.drop(labels)]].replace("n/a to n/a", "n/a")
-
-    def all_cautions(self) -> tuple[str, ...]:
-        if self.dof is None or self.dof + 1 >= _FEW_CLUSTERS:
-            return self.cautions
-        return (*self.cautions, f"With only {self.dof + 1} clusters, standard errors can be much too small.")
-
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Each estimate with its 95% interval."""
-        from hte_dask.results.plots import plot_ranges
-
-        return plot_ranges(self.tidy(), ax, title=self.title)
-
-
-def critical_value(level: float, dof: int | None = None) -> float:
-    """The multiple of a standard error that gives a two-sided interval at `level`."""
-    if not 0 < level < 1:
-        raise InputError(f"`level` must lie between 0 and 1, such as 0.95, not {level!r}.")
-    return float(special.ndtri((1 + level) / 2) if dof is None else special.stdtrit(dof, (1 + level) / 2))
-
-
-def p_values(statistic: Any, dof: int | None = None) -> Any:
-    """Two-sided, from the normal or the t distribution."""
-    return 2 * (special.ndtr(-np.abs(statistic)) if dof is None else special.stdtr(dof, -np.abs(statistic)))
 
 
 def format_cells(frame: pd.DataFrame) -> pd.DataFrame:

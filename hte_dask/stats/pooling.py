@@ -1,60 +1,49 @@
 """Combining repetitions. Everything is a sum, so any grouping of them gives the same answer."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from hte_dask.base.arrays import Floats, Ints, Mask
-from hte_dask.base.text import p_in_words
+from hte_dask.stats.estimate import Estimate
 
 SE_RULES = ("adjusted", "published")
 
 
-class Estimates(NamedTuple):
-    """One repetition's terms; NaN where one is undefined. `details` are averaged and nothing more."""
-
-    estimate: Floats
-    std_error: Floats
-    influence: Floats | None = None
-    details: Floats = np.empty(0)
-
-    @classmethod
-    def of_details(cls, details: Floats) -> "Estimates":
-        return cls(np.empty(0), np.empty(0), None, details)
-
-
 @dataclass(frozen=True)
 class Pooled:
-    """Sums over repetitions. The first four arrays have one entry per term and then one per detail.
+    """Sums over repetitions. The first three arrays have one entry per term and then one per detail.
 
     `influence` (clusters by terms), its summed `gram` matrix and the `trace` of every repetition's estimates
-    exist only if the step gave its influence.
+    exist only if the step gave its influence. `tied` is the least share of tied rows in any repetition.
     """
 
     count: Ints
     total: Floats
     squared_deviations: Floats
     std_error: Floats
+    inverse_dof: Floats
     influence: Floats | None
     gram: Floats | None
     trace: tuple[Floats, ...]
+    tied: float
 
     @classmethod
-    def of(cls, one: Estimates) -> "Pooled":
-        values = np.concatenate([one.estimate, one.details])
+    def of(cls, one: Estimate) -> "Pooled":
+        values = np.concatenate([one.values, one.details])
         present = ~np.isnan(values)
-        defined = present[: len(one.estimate)]
+        defined = present[: len(one.values)]
         influence = one.influence if one.influence is None or defined.all() else np.where(defined, one.influence, 0)
         return cls(
             count=present.astype(int),
             total=np.where(present, values, 0),
             squared_deviations=np.zeros(len(values)),
             std_error=np.where(defined, one.std_error, 0),
+            inverse_dof=np.where(defined, 1 / one.term_dof, 0),
             influence=influence,
             gram=None if influence is None else influence.T @ influence,
-            trace=() if influence is None else (one.estimate,),
+            trace=() if influence is None else (one.values,),
+            tied=one.tied,
         )
 
     def merge(self, other: "Pooled") -> "Pooled":
@@ -66,9 +55,11 @@ class Pooled:
             self.total + other.total,
             self.squared_deviations + other.squared_deviations + between,
             self.std_error + other.std_error,
+            self.inverse_dof + other.inverse_dof,
             None if self.influence is None or other.influence is None else self.influence + other.influence,
             None if self.gram is None or other.gram is None else self.gram + other.gram,
             self.trace + other.trace,
+            min(self.tied, other.tied),
         )
 
     @property
@@ -82,6 +73,18 @@ class Pooled:
         return self.total[: len(self.std_error)] / self.term_count
 
     @property
+    def dof(self) -> Floats:
+        """Their harmonic mean over repetitions."""
+        with np.errstate(divide="ignore"):
+            return np.round(self.term_count / self.inverse_dof, 6)
+
+    @property
+    def covariance(self) -> Floats:
+        """The mean over repetitions of the terms' covariance."""
+        assert self.gram is not None
+        return self.gram / self.term_count
+
+    @property
     def details(self) -> Floats:
         return (self.total / np.where(self.count > 0, self.count, np.nan))[len(self.std_error) :]
 
@@ -91,17 +94,20 @@ class Pooled:
         count = self.term_count
         return np.sqrt(self.squared_deviations[: len(count)] / np.where(count > 1, count * (count - 1), np.nan))
 
-    def standard_error(self, rule: str, n_folds: int, tests_ranking: Mask | bool = False) -> Floats:
-        """The mean standard error, or for "adjusted" one that also allows for correlation between folds.
+    @property
+    def mean_error(self) -> Floats:
+        return self.std_error / self.term_count
+
+    def adjusted_error(self, n_folds: int, tests_ranking: Mask | bool = False) -> Floats:
+        """At least the mean standard error, and one that also allows for correlation between folds.
 
         Each fold's scores were trained on the other folds' outcomes, so where the signal is weak the folds'
         estimates move together. The allowance vanishes as the groups become stable across repetitions.
         It is capped by the stable part of the variance, except where a term that `tests_ranking` is negative:
         the data then show less signal than chance, which shrinks the stable part along with the estimate.
         """
-        count = self.term_count
-        published = self.std_error / count
-        if rule == "published" or self.influence is None or self.gram is None:
+        count, published = self.term_count, self.mean_error
+        if self.influence is None or self.gram is None:
             return published
         total = np.diag(self.gram) / count
         pooled = ((self.influence / count) ** 2).sum(axis=0)
@@ -110,31 +116,3 @@ class Pooled:
         cap = np.where(tests_ranking & (self.estimate < 0), np.inf, stable)
         adjusted = np.sqrt(pooled + np.minimum(cap, (n_folds - 1) * varying))
         return np.where(count > 1, np.maximum(published, adjusted), published)
-
-
-class JointTest(NamedTuple):
-    """A Wald test: chi-squared on `dof`, or with clusters that over `dof` as an F statistic."""
-
-    statistic: float
-    dof: int
-    p_value: float
-
-    def in_words(self, hypothesis: str) -> str:
-        return f"Joint test that {hypothesis}: {p_in_words(self.p_value)}."
-
-
-def equality_test(pooled: Pooled, n_terms: int, inflation: float, cluster_dof: int | None) -> JointTest:
-    """Test that the first `n_terms` terms are equal, on their mean covariance times `inflation`."""
-    assert pooled.gram is not None
-    contrasts = np.diff(np.eye(n_terms), axis=0)
-    gaps = contrasts @ pooled.estimate[:n_terms]
-    covariance = contrasts @ pooled.gram[:n_terms, :n_terms] @ contrasts.T / pooled.term_count[0] * inflation
-    dof = n_terms - 1
-    if not np.isfinite(gaps).all() or not np.isfinite(covariance).all() or np.linalg.matrix_rank(covariance) < dof:
-        return JointTest(np.nan, dof, np.nan)
-    statistic = float(gaps @ np.linalg.solve(covariance, gaps))
-    if cluster_dof is None:
-        return JointTest(statistic, dof, float(special.chdtrc(dof, statistic)))
-    # Hotelling's scaling, which allows for estimating a whole covariance matrix from few clusters.
-    remaining = cluster_dof - dof + 1
-    return JointTest(statistic, dof, float(special.fdtrc(dof, remaining, statistic / dof * remaining / cluster_dof)))

@@ -1,63 +1,49 @@
-"""Least squares and means with one robust variance: HC1, or CR1 with clusters."""
-
-from typing import NamedTuple
+"""Least squares and means with robust variances: HC1, or by cluster."""
 
 import numpy as np
 
 from hte_dask.base.arrays import Floats, Ints
-from hte_dask.base.errors import InputError
-
-_FEW_IN_AN_ARM = 10
-
-
-class Contrasts(NamedTuple):
-    """Estimates with their influence, clusters by terms, whose squared column lengths are the variances."""
-
-    estimate: Floats
-    influence: Floats
-
-    @property
-    def std_error(self) -> Floats:
-        return np.sqrt(np.einsum("ct,ct->t", self.influence, self.influence))
+from hte_dask.stats.clusters import cluster_sums, count_clusters, reduce_bias, usual_factor
+from hte_dask.stats.estimate import Estimate
+from hte_dask.stats.fixed_effects import FixedEffects
 
 
-def degrees_of_freedom(clusters: Ints | None) -> int | None:
-    """Those of the t distribution for clustered errors; None, for the normal, without clusters."""
-    return None if clusters is None else int(np.count_nonzero(np.bincount(clusters))) - 1
+def robust_mean(
+    values: Floats,
+    weights: Floats | None = None,
+    clusters: Ints | None = None,
+    *,
+    spread: Floats | None = None,
+    fixed: FixedEffects | None = None,
+    published: bool = False,
+) -> Estimate:
+    """The weighted mean of a vector, or of each column of a matrix.
 
-
-def thin_arm_cautions(d: Floats, clusters: Ints | None) -> tuple[str, ...]:
-    """Robust errors rest on the smaller arm's count of clusters, however many the other arm has."""
-    units = np.arange(len(d)) if clusters is None else clusters
-    counts = {name: len(np.unique(units[d == arm])) for arm, name in enumerate(("control", "treated"))}
-    noun = "rows" if clusters is None else "clusters"
-    return tuple(
-        f"The {name} arm has only {count} {noun}, so p-values can be much too small."
-        for name, count in counts.items()
-        if count < _FEW_IN_AN_ARM
-    )
-
-
-def cluster_influence(influence: Floats, clusters: Ints | None, n_coefficients: int = 1) -> Floats:
-    """Sum rows' influence within clusters and apply the small-sample factor."""
-    n = len(influence)
-    if clusters is not None:
-        present = np.bincount(clusters) > 0
-        influence = np.array([np.bincount(clusters, column)[present] for column in influence.T], dtype=float).T
-    count = len(influence)
-    if count < 2 or n <= n_coefficients:
-        raise InputError(
-            f"{n:,} row(s) in {count:,} cluster(s) are too few for a standard error of "
-            f"{n_coefficients} coefficient(s). Analyse more rows, or use fewer groups or controls."
-        )
-    return influence * np.sqrt(count / (count - 1) * (n - 1) / (n - n_coefficients))
-
-
-def robust_mean(values: Floats, clusters: Ints | None = None) -> Contrasts:
-    """The mean of a vector, or of each column of a matrix."""
+    `spread` is as in `reduce_bias`, and `fixed` holds the effects that were fitted in making the values.
+    `published` keeps CR1 however few the clusters.
+    """
     values = values.reshape(len(values), -1)
-    mean = values.mean(axis=0)
-    return Contrasts(mean, cluster_influence((values - mean) / len(values), clusters))
+    shares = np.full(len(values), 1 / len(values)) if weights is None else weights / weights.sum()
+    mean = values.mean(axis=0) if weights is None else shares @ values
+    deviations = values - mean
+    influence = cluster_sums(deviations * shares[:, None], clusters)
+    corrected = None if published or clusters is None else mean_correction(deviations[:, 0], shares, clusters, spread)
+    if corrected is not None:
+        influence *= corrected[0][:, None]
+    return _estimate(mean, influence, None if corrected is None else corrected[1], len(values), clusters, 1, fixed)
+
+
+def mean_correction(
+    deviations: Floats, shares: Floats, clusters: Ints, spread: Floats | None = None
+) -> tuple[Floats, float] | None:
+    """What to multiply each cluster's influence on a mean by, and the dof; None if the clusters are enough."""
+    roots = np.sqrt(shares)
+    reduced = reduce_bias(roots[:, None], np.ones((1, 1)), roots, deviations, clusters, spread)
+    if reduced is None:
+        return None
+    factors = np.ones(count_clusters(clusters))
+    factors[reduced.positions] = reduced.loadings.ravel()
+    return factors, float(reduced.dof[0])
 
 
 def robust_regression(
@@ -66,35 +52,70 @@ def robust_regression(
     contrasts: Floats | None = None,
     weights: Floats | None = None,
     clusters: Ints | None = None,
-) -> Contrasts:
-    """Weighted least squares of `y` on `design`, reported as `contrasts` (terms by coefficients).
+    *,
+    fixed: FixedEffects | None = None,
+    published: bool = False,
+) -> Estimate:
+    """Weighted least squares of `y` on `design` and `fixed` effects, as `contrasts` (terms by coefficients).
 
     Collinear columns do no harm; a contrast that they leave undetermined is NaN. Centre columns that lie
-    far from zero first, or they look collinear with the intercept.
+    far from zero first, or they look collinear with the intercept. `published` keeps CR1 however few the clusters.
     """
     if contrasts is None:
         contrasts = np.eye(design.shape[1])
+    if fixed is not None:
+        design, y = fixed.remove(design, weights), fixed.remove(y[:, None], weights)[:, 0]
     weighted = design if weights is None else design * weights[:, None]
-    inverse, null_space, scale = gram_inverse(weighted.T @ design)
+    root, null_space, scale = _inverse_root(weighted.T @ design)
+    inverse = root @ root.T
     coefficients = inverse @ (weighted.T @ y)
     residual = y - design @ coefficients
-    influence = ((contrasts @ inverse) @ weighted.T * residual).T
-    estimate = contrasts @ coefficients
+    influence = cluster_sums(((contrasts @ inverse) @ weighted.T * residual).T, clusters)
+    values, dof = contrasts @ coefficients, None
+    if clusters is not None and not published and root.size:
+        roots = np.ones(len(y)) if weights is None else np.sqrt(weights)
+        basis = design @ root * roots[:, None]
+        if reduced := reduce_bias(basis, contrasts @ root, roots, residual, clusters):
+            scores = cluster_sums(basis * (roots * residual)[:, None], clusters)[reduced.positions]
+            influence[reduced.positions], dof = np.einsum("ctk,ck->ct", reduced.loadings, scores), reduced.dof
     if null_space.size:
         scaled = contrasts / scale
         undetermined = np.abs(scaled @ null_space).max(axis=1) > 1e-6 * np.abs(scaled).max(axis=1)
-        estimate[undetermined] = influence[:, undetermined] = np.nan
-    return Contrasts(estimate, cluster_influence(influence, clusters, len(scale) - null_space.shape[1]))
+        values[undetermined] = influence[:, undetermined] = np.nan
+    return _estimate(values, influence, dof, len(y), clusters, root.shape[1] + (fixed is not None), fixed)
+
+
+def _estimate(
+    values: Floats,
+    influence: Floats,
+    reduced_dof: Floats | float | None,
+    n_rows: int,
+    clusters: Ints | None,
+    n_coefficients: int,
+    fixed: FixedEffects | None,
+) -> Estimate:
+    """Apply the small-sample factors. A bias-reduced influence needs only those for the fixed effects."""
+    count, (row_dof, cluster_dof) = len(influence), (fixed.row_dof - 1, fixed.cluster_dof) if fixed else (0, 0)
+    factor = usual_factor(n_rows, count, n_coefficients + row_dof)
+    if reduced_dof is not None:
+        factor /= usual_factor(n_rows, count, n_coefficients)
+    left = max(count - 1 - cluster_dof, 1)
+    dof = np.inf if clusters is None else left if reduced_dof is None else np.minimum(reduced_dof, left)
+    return Estimate(values, influence * (factor * np.sqrt((count - 1) / left)), dof)
 
 
 def gram_inverse(gram: Floats) -> tuple[Floats, Floats, Floats]:
     """A generalised inverse that ignores the columns' units, the scaled null space, and the scales."""
+    root, null_space, scale = _inverse_root(gram)
+    return root @ root.T, null_space, scale
+
+
+def _inverse_root(gram: Floats) -> tuple[Floats, Floats, Floats]:
     scale = np.sqrt(np.diag(gram))
     scale[scale == 0] = 1
-    outer = scale[:, None] * scale
-    eigenvalues, vectors = np.linalg.eigh(gram / outer)
+    eigenvalues, vectors = np.linalg.eigh(gram / (scale[:, None] * scale))
     kept = eigenvalues > 1e-12 * eigenvalues.max(initial=0)
-    return (vectors[:, kept] / eigenvalues[kept]) @ vectors[:, kept].T / outer, vectors[:, ~kept], scale
+    return vectors[:, kept] / np.sqrt(eigenvalues[kept]) / scale[:, None], vectors[:, ~kept], scale
 
 
 def least_squares(design: Floats, y: Floats, weights: Floats | None = None) -> Floats:
@@ -108,12 +129,11 @@ def with_intercept(*blocks: Floats) -> Floats:
     return np.vstack([np.ones(len(blocks[0])), *(block.T for block in blocks)]).T
 
 
-def centre_within(scores: Floats, fold: Ints) -> Floats:
-    """Each column less its fold's mean; exactly zero in a fold where it is constant but for rounding."""
-    centred = np.zeros_like(scores)
-    for value in range(fold.max() + 1):
-        block = scores[fold == value]
-        if len(block):
-            varies = np.ptp(block, axis=0) > 1e-12 * np.abs(block).max(axis=0)
-            centred[fold == value] = (block - block.mean(axis=0)) * varies
-    return centred
+def convex_weights(columns: Floats, y: Floats) -> Floats | None:
+    """Non-negative least squares of `y` on the `columns`, scaled to sum to one; None if all are zero."""
+    from scipy.optimize import nnls
+
+    both = np.column_stack([columns, y])
+    triangle = np.asarray(np.linalg.qr(both / (np.abs(both).max() or 1), mode="r"))
+    weights = nnls(triangle[:, :-1], triangle[:, -1], maxiter=100 * columns.shape[1])[0]
+    return weights / weights.sum() if weights.any() else None

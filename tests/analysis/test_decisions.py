@@ -8,8 +8,8 @@ from scipy import stats
 from trials import LINEAR, X, estimates, fit_of, given_fit, trial
 
 import hte_dask as hd
+from hte_dask.analysis.catalogue import PLANS
 from hte_dask.analysis.plan import together
-from hte_dask.base.planning import plan_of
 
 # grf 2.6.1's rank_average_treatment_effect.fit on trial(1000), with AIPW scores from the arms' means and 2,000
 # bootstrap draws: AUTOC, its error, Qini, its error, and the curve at 25% and 50%.
@@ -39,7 +39,7 @@ def test_intervals_cover_the_known_truth():
     for seed in range(150):
         data = trial(600, seed).assign(high=lambda frame: frame["x1"] > 0)
         fit = given_fit(data, data["true_effect"], prop_score=0.5)
-        results = together(fit, [plan_of(hd.targeting, fit, cost=1), plan_of(hd.subgroups, fit, "high")]).run()
+        results = together(fit, [PLANS["targeting"](fit, cost=1), PLANS["subgroups"](fit, "high")]).run()
         table = pd.concat([result.tidy() for result in results]).set_index("term").loc[truth.index]
         covered.append(truth.between(table["conf_low"], table["conf_high"]))
     assert (np.mean(covered, axis=0) > 0.95 - 3 * np.sqrt(0.95 * 0.05 / 150)).all() and np.mean(covered) < 0.99
@@ -51,10 +51,10 @@ def test_tests_hold_their_level_without_heterogeneity():
         data = trial(400, seed, heterogeneity=0).assign(site=np.arange(400) % 3)
         fit = fit_of(data, M=4, K=5, n_cores=1, **LINEAR)
         plans = [
-            plan_of(hd.gates, fit),
-            plan_of(hd.blp, fit),
-            plan_of(hd.targeting, fit),
-            plan_of(hd.subgroups, fit, "site"),
+            PLANS["gates"](fit),
+            PLANS["blp"](fit),
+            PLANS["targeting"](fit),
+            PLANS["subgroups"](fit, "site"),
         ]
         groups, linear, curve, sites = together(fit, plans).run()
         p = pd.concat([result.tidy() for result in (groups, linear, curve)]).set_index("term")["p_value"]

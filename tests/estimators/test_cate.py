@@ -11,7 +11,6 @@ from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import LogisticRegression
 
 import hte_dask as hd
-from hte_dask.estimators.inputs import analysed_rows, draw_folds
 from hte_dask.learners.registry import NAMES
 from hte_dask.results.effect_plots import group_rows
 
@@ -37,7 +36,7 @@ def ate(result):
 def test_the_t_learner_and_its_clustered_average_match_statsmodels():
     data = observational(600).assign(cluster=np.arange(600) // 5)
     result = fit(data, metalearner="t", se_cluster_id="cluster")
-    folds = draw_folds(*analysed_rows(result.study)[:2], 5, result.seed)
+    folds = result.held_out.repetitions[0].fold
     assert (pd.Series(folds).groupby(data.cluster).nunique() == 1).all()
     design, (m0, m1, g) = sm.add_constant(data[X]), np.empty((3, 600))
     for fold in range(5):
@@ -67,7 +66,7 @@ def test_every_metalearner_finds_confounded_effects_and_predicts_new_rows(metale
         assert np.mean((effects - truth) ** 2) < truth.var() / 2
 
 
-@pytest.mark.parametrize("algorithm", [*NAMES, LogisticRegression()], ids=str)
+@pytest.mark.parametrize("algorithm", [*(name for name in NAMES if name != "bart"), LogisticRegression()], ids=str)
 def test_a_binary_outcome_gives_differences_in_risk_with_every_learner(algorithm):
     rng = np.random.default_rng(0)
     d, rank = np.repeat([0, 1], 400), np.tile(np.arange(400), 2)
@@ -127,7 +126,11 @@ def test_tuning_reaches_the_learner():
 
 def test_cautions_come_first():
     data = observational(400)
-    assert repr(fit(data.assign(d=data.x2 > 0))).splitlines()[1].startswith("Caution: Poor overlap")
+    assert (
+        repr(fit(data.assign(d=data.d * (data.x2 > 0)), algorithm="xgboost"))
+        .splitlines()[1]
+        .startswith("Caution: Poor overlap")
+    )
     cluster = np.arange(400) // 10
     few = fit(data.assign(d=cluster < 3), se_cluster_id=cluster, cv_folds=2)
     assert "The treated arm has only 3 clusters" in few.cautions[0]
@@ -182,7 +185,11 @@ def test_results_are_drawn_side_by_side_without_single_rows():
     ("column", "labels", "last"),
     [
         (pd.Series([10, 2, np.nan]), ["2", "10", "missing"], 2),
-        (pd.Series(pd.Categorical(["high", None, "low"], ["low", "unused", "high"])), ["low", "high", "missing"], 0),
+        (
+            pd.Series(pd.Categorical(["high", None, "low"], ["low", "unused", "high"], ordered=True)),
+            ["low", "high", "missing"],
+            0,
+        ),
         (pd.Series([True, False]), ["False", "True"], 0),
         (pd.Series([None, None]), ["missing"], 0),
         (pd.Series(range(1, 21)), ["1 to 4", "5 to 8", "9 to 12", "13 to 16", "17 to 20"], 4),

@@ -12,11 +12,13 @@ from trials import LINEAR, SMALL_FOREST, X, estimates, fit_of, given_fit, same_b
 
 import hte_dask as hd
 from hte_dask.base.seeds import Key
-from hte_dask.causal.metalearners import Trial
+from hte_dask.causal.assignment import Assignment
+from hte_dask.causal.trial import Trial
 from hte_dask.estimators.ensemble.graph import Job, repetition_graph
 from hte_dask.estimators.ensemble.planning import plan_hte
 from hte_dask.estimators.ensemble.weights import convex_mix
 from hte_dask.learners.sample import Sample
+from hte_dask.stats.design import Design
 
 MICROCREDIT_X = ["css_creditscorefinal", "lower_window", "own_anybus", "max_yearsinbusiness", "css_assetvalue"]
 
@@ -84,7 +86,14 @@ def test_weights_match_bounded_least_squares():
     scores, baselines, p = rng.normal(size=(n, 3)), rng.normal(size=(n, 2)), rng.uniform(0.3, 0.7, n)
     d, second = 1.0 * (rng.random(n) < p), np.arange(n) % 2
     y = baselines[:, 0] + d * (scores @ [1, 0.5, -1]) + rng.normal(size=n)
-    mix = convex_mix(Trial(Sample(scores, y), d, p), scores, baselines, 2.0, np.ones(n, bool), second)
+    mix = convex_mix(
+        Trial(Sample(scores, y), Assignment("d", ("0", "1"), d, p, Design(), "given")),
+        scores,
+        baselines,
+        2.0,
+        np.ones(n, bool),
+        second,
+    )
 
     design = np.column_stack([np.ones(n), d - p, baselines, (d - p)[:, None] * scores])
     root = (p * (1 - p))[second == 1] ** -0.5

@@ -201,7 +201,7 @@ def test_the_one_call_analysis_predicts_further_arms_without_training_on_them():
     options = {"treated": "drug", "control": "placebo", "n_trees": 100, "seed": 1}
     result = hd.causal_forest("y", "arm", list(X), data, **options)
     alone = hd.CausalForest(100, seed=1).fit(X[50:], Y[50:], D[50:])
-    assert result.tidy()["term"].tolist() == ["ate", "att"]
+    assert result.tidy()["term"].tolist() == ["ate", "att", "atc"]
     assert result.tidy()["estimate"][0] == alone.average_effect().tidy()["estimate"][0]
     assert result.rows.equals(pd.concat([alone.predict_interval(X[:50]), alone.predict_interval()]))
     assert [label.get_text() for label in result.plot(Figure().subplots()).get_xticklabels()] == [

@@ -230,7 +230,7 @@ def test_few_treated_clusters_give_an_error_or_a_caution(frame):
 
 
 def test_poor_overlap_is_reported(frame):
-    assert "overlap poorly" in repr(fit(frame.assign(z=frame.z * frame.x3), **QUICK))
+    assert "Poor overlap" in repr(fit(frame.assign(z=frame.z * frame.x3), **QUICK))
 
 
 def test_bart_says_how_to_install_it(frame, monkeypatch):

@@ -14,6 +14,7 @@ from hte_dask.estimators.rules.grid import Grid, Target, sums_by_mask
 from hte_dask.estimators.rules.refinement import Prices, Search, _Fit
 from hte_dask.estimators.rules.sampling import draw_share
 from hte_dask.estimators.rules.wording import roundest_between
+from hte_dask.stats.design import Design
 
 
 def on(column):
@@ -50,7 +51,7 @@ def test_tree_has_the_nodes_of_scikit_learn():
     rng = np.random.default_rng(1)
     X = rng.integers(30, size=(800, 4)).astype(float)
     target = Target(Grid.learn(X), X[:, 0] / 9 + rng.normal(size=800), rng.uniform(0.5, 2, 800), None)
-    half = draw_share(800, 0.5, np.random.default_rng(5), None)
+    half = draw_share(800, 0.5, np.random.default_rng(5), Design())
     tree = DecisionTreeRegressor(max_depth=3, min_samples_leaf=20, random_state=0)
     nodes = tree.fit(X[half], target.effects[half], target.weights[half]).decision_path(X[half]).toarray().T[1:]
     ours = target.grid.masks(candidates.tree_paths(target, 5, max_depth=3, node_size=20))[:, half]
@@ -131,13 +132,13 @@ def test_pruning_drops_noise_and_copies():
 def test_a_rule_needs_both_arms_on_both_sides():
     d, clusters = np.arange(40) % 2, np.arange(40) // 4
     masks = np.array([clusters < 5, clusters == 9, d == 1, clusters >= 5, clusters < 2])
-    assert inference.estimable(masks, d, clusters) == [0, 4]
+    assert inference.estimable(masks, d, Design(clusters=clusters)) == [0, 4]
 
 
 @given(st.integers(2, 300), st.floats(0.001, 0.999), st.integers(0, 1000))
 def test_a_share_keeps_clusters_whole_and_leaves_some_on_each_side(n_clusters, share, seed):
     clusters = np.arange(3 * n_clusters) % n_clusters * 2
-    drawn = draw_share(len(clusters), share, np.random.default_rng(seed), clusters).reshape(3, -1)
+    drawn = draw_share(len(clusters), share, np.random.default_rng(seed), Design(units=clusters)).reshape(3, -1)
     assert (drawn == drawn[0]).all() and 0 < drawn.mean() < 1
     assert abs(drawn.mean() - share) < 0.02 + 1.5 / np.sqrt(n_clusters)
 

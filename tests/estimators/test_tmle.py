@@ -60,8 +60,10 @@ def test_targeting_matches_r(outcome):
     given = {"prop_score": REFERENCE["g"], "outcome_predictions": np.array(case["Q"])}
     result = fit(None, case["y"], REFERENCE["d"], np.array(REFERENCE["X"]), propensity_bound=0.025, **given)
     ours = table(result)[["estimate", "std_error"]]
-    assert list(ours.index) == ["ate", "att", "pom1", "pom0"] + ["risk_ratio", "odds_ratio"] * (outcome == "binary")
-    for term in ours.index.drop("att"):
+    assert list(ours.index) == ["ate", "att", "atc", "pom1", "pom0"] + ["risk_ratio", "odds_ratio"] * (
+        outcome == "binary"
+    )
+    for term in ours.index.drop(["att", "atc"]):
         np.testing.assert_allclose(ours.loc[term], case[term], rtol=0, atol=1e-6)
     # R also updates the propensity for this one, and trims the controls.
     assert abs(ours.estimate["att"] - case["att"][0]) < case["att"][1] / 5
@@ -84,8 +86,9 @@ def test_cattaneo_matches_eltmle(real_data, cross_fit):
 
 def test_social_pressure_matches_r(real_data):
     covariates = ["sex", "yob", "g2000", "g2002", "p2000", "p2002", "p2004"]
-    path = real_data("social_pressure.csv.gz")
-    result = fit(path, "voted", "treatment", covariates, treated="Self", control="Control")
+    # R's figures ignore that households were randomised, which their column would give away.
+    data = hd.read_data(real_data("social_pressure.csv.gz"))[["voted", "treatment", *covariates]]
+    result = fit(data, "voted", "treatment", covariates, treated="Self", control="Control")
     assert len(result.elements) == 229_461
     ours = table(result)
     np.testing.assert_allclose(ours.estimate[["ate", "risk_ratio", "odds_ratio"]], [0.0476, 1.160, 1.245], atol=1e-3)
@@ -105,8 +108,8 @@ def test_clustered_errors_are_the_derivatives_of_the_stratified_estimator(estima
         mean = [[np.average(y, weights=w * (x == k) * (d == arm)) for k in (0, 1)] for arm in (0, 1)]
         m0, m1 = np.array(mean)[:, x]
         p1, p0 = np.average(m1, weights=w), np.average(m0, weights=w)
-        att = np.average(m1 - m0, weights=w * d)
-        return np.array([p1 - p0, att, p1, p0, p1 / p0, p1 * (1 - p0) / p0 / (1 - p1)])
+        att, atc = (np.average(m1 - m0, weights=w * arm) for arm in (d, ~d))
+        return np.array([p1 - p0, att, atc, p1, p0, p1 / p0, p1 * (1 - p0) / p0 / (1 - p1)])
 
     exact = stratified(np.ones(len(x)))
     influence = np.array([(stratified(1 + 1e-6 * (cluster == c)) - exact) / 1e-6 for c in range(150)])
@@ -114,7 +117,7 @@ def test_clustered_errors_are_the_derivatives_of_the_stratified_estimator(estima
     np.testing.assert_allclose(result.frame["estimate"], exact, rtol=1e-4)
     std_error = np.linalg.norm(influence, axis=0) * np.sqrt(150 / 149)
     np.testing.assert_allclose(result.frame["std_error"], std_error, rtol=1e-3)
-    assert result.dof == 149
+    assert (result.dof == 149).all()
 
 
 @pytest.mark.parametrize(("outcome", "propensity"), [("default", "default"), ("glm", "default"), ("default", "glm")])
@@ -157,7 +160,7 @@ def test_cross_fitting_keeps_clusters_whole():
     data = confounded(100).iloc[np.repeat(range(100), 4)]
     options = {"library": "kknn", "learner_params": {"kknn": {"n_neighbors": 1}}, "prop_score": "g"}
     assert fit(data, **options, se_cluster_id=data.index.to_numpy()).super_learner.risk[0] > 1
-    assert fit(data, **options).super_learner.risk[0] < 0.1
+    assert fit(data, **options).super_learner.risk[0] > 1
 
 
 @settings(max_examples=15)
@@ -217,7 +220,7 @@ def test_a_rare_outcome_says_how_rare():
     data = confounded(2000).assign(y=0)
     data.loc[data.index[data.d == 1][:4], "y"] = 1
     result = fit(data)
-    assert list(result.frame.term) == ["ate", "att", "pom1", "pom0"]
+    assert list(result.frame.term) == ["ate", "att", "atc", "pom1", "pom0"]
     assert table(result).estimate["pom0"] == 0 and 0 < table(result).estimate["ate"] < 0.01
     assert "in only 4 of" in result.cautions[0] and "no risk_ratio or odds_ratio" in result.cautions[-1]
     data.loc[data.index[data.d == 0][:2], "y"] = 1
@@ -240,10 +243,12 @@ def test_an_outcome_that_a_covariate_separates():
 
 def test_poor_overlap_is_said_first_with_counts():
     data = confounded()
-    result = fit(data.assign(d=data.x2 > 0, y=data.x1 + data.x3), library=["glm"])
+    result = fit(
+        data.assign(d=data.d * (data.x2 > 0), y=data.x1 + data.x3, high=data.x2 > 0), X=[*X, "high"], library=["glm"]
+    )
     extreme = result.elements.propensity.isin([0.025, 0.975]).sum()
     assert repr(result).splitlines()[1].startswith(f"Caution: Poor overlap between the arms: {extreme} of 1,000")
-    assert extreme > 900 and np.abs(result.frame.estimate[:2]).max() < 0.1
+    assert extreme > 400 and np.abs(result.frame.estimate[:2]).max() < 0.1
 
 
 def test_a_skewed_outcome_stays_in_range_and_an_outlier_is_named():
@@ -311,6 +316,6 @@ def test_plots():
     overlap = result.plot(Figure().subplots())
     assert [patch.get_data().values.sum() for patch in overlap.patches] == pytest.approx([1, 1])
     assert len(result.plot(ax=Figure().subplots(), by="x1").patches) == 5
-    assert len(result.plot(ax=Figure().subplots(), kind="estimates").get_yticklabels()) == 4
+    assert len(result.plot(ax=Figure().subplots(), kind="estimates").get_yticklabels()) == 5
     with pytest.raises(hd.InputError, match="takes no `by`"):
         result.plot(kind="overlap", by="x1")

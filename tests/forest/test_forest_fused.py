@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from hte_dask.base.errors import InputError
 from hte_dask.forest import kernels
-from hte_dask.forest.fused import causal_forest, regression_forest, warm_up
+from hte_dask.forest.fused import predict_means, predict_slopes, warm_up
 from hte_dask.forest.settings import ForestSettings
 
 FEW = ForestSettings(n_trees=50)
@@ -26,8 +26,8 @@ def trial(n_rows=600, seed=0):
 def test_both_forests_find_a_step():
     X, y, w = trial(2000)
     queries = np.array([[0.2, 0.5, 0.5, 0.5], [0.8, 0.5, 0.5, 0.5]])
-    assert causal_forest(X, y, w, queries, settings=FEW, seed=1) == pytest.approx([0, 2], abs=0.2)
-    assert regression_forest(X, 4 * y * w, queries, settings=FEW, seed=1)[0] == pytest.approx([0, 2], abs=0.2)
+    assert predict_slopes(X, y, w, queries, settings=FEW, seed=1) == pytest.approx([0, 2], abs=0.2)
+    assert predict_means(X, 4 * y * w, queries, settings=FEW, seed=1)[0] == pytest.approx([0, 2], abs=0.2)
 
 
 def test_missingness_is_a_signal_and_unseen_missingness_goes_with_the_median():
@@ -35,12 +35,12 @@ def test_missingness_is_a_signal_and_unseen_missingness_goes_with_the_median():
     X[::3, 1] = np.nan
     y = 10 * np.isnan(X[:, 1]) + 10 * X[:, 0] + noise
     queries = np.array([[0.5, np.nan, 0.5, 0.5], [0.5, 0.5, 0.5, 0.5], [np.nan, 0.5, 0.5, 0.5]])
-    assert regression_forest(X, y, queries, settings=FEW, seed=1)[0] == pytest.approx([15, 5, 5], abs=1)
+    assert predict_means(X, y, queries, settings=FEW, seed=1)[0] == pytest.approx([15, 5, 5], abs=1)
 
 
 def test_weights_give_a_weighted_mean():
     X, _, w = trial(2000)
-    predicted, _ = regression_forest(X, 1.0 * (w > 0), X, settings=FEW, seed=1, weights=np.where(w > 0, 3, 1))
+    predicted, _ = predict_means(X, 1.0 * (w > 0), X, settings=FEW, seed=1, weights=np.where(w > 0, 3, 1))
     assert predicted.mean() == pytest.approx(0.75, abs=0.03)
 
 
@@ -48,18 +48,18 @@ def test_out_of_bag_predictions_never_saw_the_cluster():
     rng = np.random.default_rng(0)
     clusters = np.repeat(np.arange(100) * 7, 10)
     X, y = np.repeat(rng.random((100, 3)), 10, axis=0), np.repeat(rng.normal(size=100), 10)
-    seen, unseen = regression_forest(X, y, X, settings=FEW, seed=1, clusters=clusters, out_of_bag=True)
+    seen, unseen = predict_means(X, y, X, settings=FEW, seed=1, clusters=clusters, out_of_bag=True)
     assert np.corrcoef(seen, y)[0, 1] > 0.3 > np.corrcoef(unseen, y)[0, 1]
     changed = np.where(clusters == clusters[np.argmax(y)], y + 5, y)
-    _, again = regression_forest(X, changed, X, settings=FEW, seed=1, clusters=clusters, out_of_bag=True)
+    _, again = predict_means(X, changed, X, settings=FEW, seed=1, clusters=clusters, out_of_bag=True)
     assert again[np.argmax(y)] == pytest.approx(unseen[np.argmax(y)])
 
 
 def test_a_query_depends_on_the_seed_and_not_on_other_queries():
     X, y, w = trial()
-    together = causal_forest(X, y, w, X, settings=FEW, seed=2**63 - 1)
-    assert (causal_forest(X, y, w, X[7:8], settings=FEW, seed=2**63 - 1) == together[7]).all()
-    assert (causal_forest(X, y, w, X, settings=FEW, seed=2) != together).all()
+    together = predict_slopes(X, y, w, X, settings=FEW, seed=2**63 - 1)
+    assert (predict_slopes(X, y, w, X[7:8], settings=FEW, seed=2**63 - 1) == together[7]).all()
+    assert (predict_slopes(X, y, w, X, settings=FEW, seed=2) != together).all()
 
 
 @pytest.mark.parametrize(("offset", "unit"), [(1e9, 1), (0, 1e-9), (-3e12, 1e9), (0, 1e200)])
@@ -67,8 +67,8 @@ def test_the_outcome_has_no_offset_or_unit(offset, unit):
     X, y, w = trial()
 
     def predict(outcome):
-        means, _ = regression_forest(X, outcome, X, settings=FEW, seed=1)
-        return means, causal_forest(X, outcome, w, X, settings=FEW, seed=1)
+        means, _ = predict_means(X, outcome, X, settings=FEW, seed=1)
+        return means, predict_slopes(X, outcome, w, X, settings=FEW, seed=1)
 
     means, effects = predict(offset + unit * y)
     np.testing.assert_allclose([(means - offset) / unit, effects / unit], predict(y), atol=1e-5)
@@ -92,10 +92,10 @@ def test_degenerate_data_give_finite_results(seed, n_rows, n_columns, n_values, 
         "seed": seed,
         "clusters": 5 * rng.integers(0, n_clusters, n_rows) if n_clusters else None,
     }
-    means = np.array(regression_forest(X, y, X, weights=weights, out_of_bag=True, **shared))
+    means = np.array(predict_means(X, y, X, weights=weights, out_of_bag=True, **shared))
     assert ((means >= y.min() - 1e-9) & (means <= y.max() + 1e-9)).all()
-    assert np.isfinite(causal_forest(X, y, w, X, **shared)).all()
-    assert causal_forest(X, y, w, X[:0], **shared).shape == (0,)
+    assert np.isfinite(predict_slopes(X, y, w, X, **shared)).all()
+    assert predict_slopes(X, y, w, X[:0], **shared).shape == (0,)
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def tree_scores(forest, row):
 @pytest.mark.parametrize("covariates", [X, np.round(X)])
 def test_stored_and_fused_forests_agree(covariates):
     forest = grow_forest(covariates, Response.mean(Y), SETTINGS, 3, run, clusters=CLUSTERS, pairing=MIRRORED)
-    new, out_of_bag = fused.regression_forest(
+    new, out_of_bag = fused.predict_means(
         covariates, Y, X[:9], settings=SETTINGS, seed=3, clusters=CLUSTERS, out_of_bag=True
     )
     np.testing.assert_allclose(forest.predict(X[:9], run), new)

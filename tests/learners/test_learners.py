@@ -1,6 +1,7 @@
 """Every learner with every metalearner: no leak, a real signal found, and tuning."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import optuna
@@ -19,7 +20,8 @@ from hte_dask.base.seeds import Key
 from hte_dask.causal.metalearners import METALEARNERS
 from hte_dask.engine.workers import open_workers
 from hte_dask.estimators.ensemble.planning import plan_hte
-from hte_dask.learners.registry import NAMES, make_learners
+from hte_dask.learners import registry
+from hte_dask.learners.registry import make_learners
 from hte_dask.learners.sample import Sample
 from hte_dask.learners.tuning import Tuning
 
@@ -30,7 +32,9 @@ QUICK = {
     "xgboost": {"n_estimators": 15, "learning_rate": 0.3},
     "gbm": {"max_iter": 15, "learning_rate": 0.3},
 }
-LINEAR_NAMES = ("lm", "glmnet", "ridge")
+LINEAR_NAMES = ("lm", "glmnet", "ridge", "glm", "stepwise", "gam", "bayesglm")
+# The presets are other learners under new names; bart is slow, and poisson needs counts.
+NAMES = [name for name in registry.NAMES if name not in ("lasso", "forest", "bart", "poisson")]
 
 
 def first_fold(data, name, metalearner, **options):
@@ -40,7 +44,8 @@ def first_fold(data, name, metalearner, **options):
     )  # fmt: skip
     folds = run.ensemble.split(Key(1, 0))
     with open_workers(1):
-        return folds == 0, run.ensemble.fit_fold(Key(1, 0), folds, 0, 0)
+        score, baseline = run.ensemble.fit_fold(Key(1, 0), folds, 0, 0).predictions.T
+    return folds == 0, SimpleNamespace(score=score, baseline=baseline)
 
 
 @pytest.mark.parametrize("metalearner", METALEARNERS)
@@ -96,7 +101,9 @@ def test_lm_matches_statsmodels(binary):
     np.testing.assert_allclose(ours, expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["lm", "grf", "kknn", "svm", "xgboost", "ridge"])
+@pytest.mark.parametrize(
+    "name", ["lm", "grf", "kknn", "svm", "xgboost", "ridge", "glm", "stepwise", "poisson", "default"]
+)
 def test_weights_are_respected(name):
     rng = np.random.default_rng(0)
     y = np.tile([0.0, 10.0], 400)

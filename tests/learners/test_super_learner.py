@@ -6,13 +6,16 @@ import statsmodels.api as sm
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
+from sklearn.dummy import DummyRegressor
 from trials import ROOT
 
+from hte_dask.base.tasks import serially
 from hte_dask.learners import bases
-from hte_dask.learners.library import library_algorithms, make_members
+from hte_dask.learners.problem import Problem
+from hte_dask.learners.registry import library_algorithms, make_learners, make_stack
 from hte_dask.learners.sample import Sample
-from hte_dask.learners.super_learner import Problem, stacking_weights
 from hte_dask.stats.glm import fit_glm
+from hte_dask.stats.regression import convex_weights
 from hte_dask.stats.stepwise import fit_stepwise
 
 REFERENCE = json.loads((ROOT / "tests/tmle_reference.json").read_text())
@@ -71,7 +74,7 @@ def test_collapsed_warm_started_folds_equal_plain_fits(name, binary):
     problem = Problem.of(Sample(np.column_stack([x, z]).astype(float), y, binary), d)
     assert len(problem.distinct) == 20
     train = np.arange(900) >= 200
-    ours = make_members([name], {}, binary=binary)[0].prepare(problem)(train, ~train, 0)
+    ours = make_learners([name], binary=binary)[0].prepare(problem)(train, ~train, 0)
 
     def design(d):
         products = [d * x, d * z, x * z, x**2] if name == "quadratic" else []
@@ -81,7 +84,7 @@ def test_collapsed_warm_started_folds_equal_plain_fits(name, binary):
     used = stepwise(design(d)[train], y[train], family) != 0 if name == "stepwise" else slice(None)
     model = sm.GLM(y[train], design(d)[train][:, used], FAMILIES[family]()).fit()
     expected = np.column_stack([model.predict(design(np.full(900, arm))[~train][:, used]) for arm in (0, 1)])
-    np.testing.assert_allclose(ours, expected.clip(0, 1), atol=1e-4)
+    np.testing.assert_allclose(ours, expected, atol=1e-4)
 
 
 def test_splines_span_the_natural_cubic_splines_with_knots_at_the_quartiles():
@@ -95,13 +98,15 @@ def test_splines_span_the_natural_cubic_splines_with_knots_at_the_quartiles():
 
 def test_weights_recover_a_mixture_and_are_never_negative():
     held_out = np.random.default_rng(0).random((500, 3))
-    np.testing.assert_allclose(stacking_weights(held_out, held_out @ [0.2, 0, 0.6]), [0.25, 0, 0.75], atol=1e-9)
-    assert stacking_weights(held_out, held_out @ [1, -0.3, 0.5])[1] == 0
+    np.testing.assert_allclose(convex_weights(held_out, held_out @ [0.2, 0, 0.6]), [0.25, 0, 0.75], atol=1e-9)
+    assert convex_weights(held_out, held_out @ [1, -0.3, 0.5])[1] == 0
 
 
 def test_the_best_member_takes_all_if_every_weight_is_zero():
-    held_out = np.array([[0.9, 0.1], [0.8, 0.2], [0, 0]])
-    assert stacking_weights(held_out, np.array([0, 0, 1.0])).tolist() == [0, 1]
+    constants = [DummyRegressor(strategy="constant", constant=level) for level in (-0.9, -0.1)]
+    problem = Problem.of(Sample(np.eye(6), np.array([-1.0, 1, 1, 1, 1, 1])))
+    stack = make_stack(constants, binary=False).stack(problem, np.arange(6) % 2, 0, serially, "outcome")
+    assert list(stack.weights.values()) == [0, 1]
 
 
 def test_only_named_libraries_drop_the_squares_for_the_propensity():

@@ -9,11 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from statsmodels.stats.multitest import multipletests
 
-from hte_dask.analysis.clan import holm
-from hte_dask.analysis.groups import quantile_groups
+from hte_dask.stats.estimate import Estimate
 from hte_dask.stats.folds import assign_folds
-from hte_dask.stats.pooling import Estimates, Pooled
+from hte_dask.stats.groups import quantile_groups
+from hte_dask.stats.pooling import Pooled
 from hte_dask.stats.regression import robust_regression, with_intercept
+from hte_dask.stats.testing import holm
 
 seeds = st.integers(0, 2**31)
 
@@ -26,8 +27,10 @@ def test_regression_matches_statsmodels_in_any_units(seed, clustered, unit):
     rule = {"cov_type": "cluster", "cov_kwds": {"groups": clusters}} if clustered else {"cov_type": "HC1"}
     expected = sm.WLS(y, design, weights).fit(**rule)
     units = np.array([1, unit, 1, 1])
-    ours = robust_regression(design * units, y, np.diag(units), weights, clusters if clustered else None)
-    np.testing.assert_allclose(ours.estimate, expected.params, rtol=1e-7)
+    ours = robust_regression(
+        design * units, y, np.diag(units), weights, clusters if clustered else None, published=True
+    )
+    np.testing.assert_allclose(ours.values, expected.params, rtol=1e-7)
     np.testing.assert_allclose(ours.std_error, expected.bse, rtol=1e-7)
 
 
@@ -35,9 +38,9 @@ def test_collinear_columns_are_missing_and_leave_the_rest_alone():
     x, z, y = np.random.default_rng(0).normal(size=(3, 60))
     ours = robust_regression(with_intercept(x, z, 2 * z), y)
     expected = sm.OLS(y, with_intercept(x, z)).fit(cov_type="HC1")
-    np.testing.assert_allclose(ours.estimate[:2], expected.params[:2])
+    np.testing.assert_allclose(ours.values[:2], expected.params[:2])
     np.testing.assert_allclose(ours.std_error[:2], expected.bse[:2])
-    assert np.isnan(ours.estimate[2:]).all()
+    assert np.isnan(ours.values[2:]).all()
 
 
 @given(seeds, st.integers(2, 9), st.integers(2, 5), st.data())
@@ -45,7 +48,7 @@ def test_pooling_follows_the_formula_however_it_is_grouped(seed, M, K, data):
     rng = np.random.default_rng(seed)
     influence = rng.normal(size=(30, 2)) * rng.uniform(0, 3) + rng.normal(size=(M, 30, 2))
     values, errors = rng.normal(size=(M, 2)), np.linalg.norm(influence, axis=1)
-    parts = [Pooled.of(Estimates(*one)) for one in zip(values, errors, influence, strict=True)]
+    parts = [Pooled.of(Estimate(*one)) for one in zip(values, influence, strict=True)]
     cut = data.draw(st.integers(1, M - 1))
     merged = reduce(Pooled.merge, parts[:cut]).merge(reduce(Pooled.merge, parts[cut:]))
 
@@ -55,9 +58,9 @@ def test_pooling_follows_the_formula_however_it_is_grouped(seed, M, K, data):
     np.testing.assert_allclose(merged.estimate, values.mean(axis=0))
     np.testing.assert_allclose(merged.monte_carlo_error, values.std(axis=0, ddof=1) / np.sqrt(M))
     uncapped = np.where(values.mean(axis=0) < 0, np.sqrt(pooled + (K - 1) * varying), adjusted)
-    np.testing.assert_allclose(merged.standard_error("adjusted", K, True), np.maximum(errors.mean(axis=0), uncapped))
-    np.testing.assert_allclose(merged.standard_error("published", K), errors.mean(axis=0))
-    np.testing.assert_allclose(merged.standard_error("adjusted", K), np.maximum(errors.mean(axis=0), adjusted))
+    np.testing.assert_allclose(merged.adjusted_error(K, True), np.maximum(errors.mean(axis=0), uncapped))
+    np.testing.assert_allclose(merged.mean_error, errors.mean(axis=0))
+    np.testing.assert_allclose(merged.adjusted_error(K), np.maximum(errors.mean(axis=0), adjusted))
 
 
 @given(st.lists(st.floats(0, 1), min_size=1, max_size=12))

@@ -9,7 +9,7 @@ from hte_dask.analysis.stored import Location
 from hte_dask.base.arrays import Floats
 from hte_dask.base.errors import InputError, listing
 from hte_dask.base.seeds import Key
-from hte_dask.causal.assignment import check_assignment
+from hte_dask.causal.assignment import Assignment
 from hte_dask.data.columns import require_same_rows
 from hte_dask.data.design import DesignOptions
 from hte_dask.data.study import Study, load_study
@@ -52,8 +52,7 @@ def ensemble_hte(
     M, K
         Repetitions, and folds (3).
     algorithms
-        From lm, grf, ridge (these three by default), ranger, glmnet, xgboost, gbm, nnet, kknn and svm, or
-        scikit-learn estimators.
+        Learners' names, by default lm, grf and ridge, or scikit-learn estimators.
     metalearner, r_learner
         "r" (the default), "t", "s", "x" or "dr"; and the learner that fits the effect in the R-learner (grf by
         default; ridge fits its own).
@@ -129,7 +128,9 @@ def from_predictions(
     """
     study = load_study(Y, D, X, data, allow_no_covariates=True, **design)
     if study.d is not None:
-        check_assignment(study)
+        assignment = Assignment.of(study).take(study.train)
+        assignment.check_given()
+        assignment.check_share(study.X[study.train])
     arrays = {"ite": _columns(study, predictions, "predictions"), "fold": _columns(study, folds, "folds")}
     if baseline is not None:
         arrays["baseline"] = _columns(study, baseline, "baseline")

@@ -30,8 +30,8 @@ class Fit(StoredFit):
         """See `hte_dask.summary`."""
         return summary(self, **options)
 
-    def tidy(self) -> pd.DataFrame:
-        return self.summary().tidy()
+    def tidy(self, level: float = 0.95) -> pd.DataFrame:
+        return self.summary().tidy(level)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         return self.summary().plot(ax)

@@ -85,9 +85,7 @@ def repetition_graph(job: Job, block: Block, spread: bool = True) -> Graph:
 def _all_steps(job: Job, block: Block) -> tuple[int, float]:
     ensemble, started = job.ensemble, time.perf_counter()
     for column, key in block:
-        folds = ensemble.split(key)
-        fits = [ensemble.fit_fold(key, folds, *fit) for fit in job.fits]
-        _write(job.store, [column], [ensemble.mix(key, folds, fits)])
+        _write(job.store, [column], [ensemble.repetition(key)])
     return len(block), time.perf_counter() - started
 
 

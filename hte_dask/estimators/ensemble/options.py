@@ -1,7 +1,6 @@
 """The options that shape a repetition, and their form in a store."""
 
 import json
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
@@ -10,9 +9,9 @@ from pydantic import Field
 
 from hte_dask.base.errors import InputError
 from hte_dask.base.options import Options
-from hte_dask.causal.metalearners import Metalearner
 from hte_dask.data.design import DesignOptions, SampleOptions
-from hte_dask.learners.registry import learner_name, make_learners
+from hte_dask.learners.base import Learner
+from hte_dask.learners.registry import learner_labels, make_learners
 from hte_dask.learners.tuning import Tuning
 
 _OBJECT, _TUPLE = "python object", "python tuple"
@@ -72,28 +71,22 @@ class EnsembleOptions(Options):
 
     @property
     def learner_labels(self) -> list[str]:
-        """The learners' names, numbered where one occurs twice."""
-        names = [learner_name(algorithm) for algorithm in self.algorithms]
-        counts = Counter(names)
-        return [f"{name}_{names[: at + 1].count(name)}" if counts[name] > 1 else name for at, name in enumerate(names)]
+        return learner_labels(self.algorithms)
 
     @property
     def n_baselines(self) -> int:
         return {"ensemble": 1, "all": len(self.algorithms), "none": 0}[self.store_baseline]
 
-    def metalearners(self, binary: bool) -> list[Metalearner]:
-        """One per algorithm. For a prediction ensemble only their `learner` matters."""
-        *learners, r_learner = make_learners(
-            [*self.algorithms, self.algorithms[0] if self.r_learner is None else self.r_learner],
+    def learners(self, binary: bool) -> list[Learner]:
+        """One per algorithm, and for an ensemble of effects then the `r_learner`."""
+        r_learner = self.algorithms[0] if self.r_learner is None else self.r_learner
+        return make_learners(
+            [*self.algorithms, *[r_learner] * (self.metalearner is not None)],
             self.learner_params,
             binary=binary,
             scale=self.scale_covariates,
             tuning=Tuning.requested(self.tune, self.tune_params),
         )
-        if self.metalearner is not None and not r_learner.predicts_numbers:
-            raise InputError(f"`r_learner` fits effects, so it cannot be a classifier such as {r_learner.name}.")
-        # ridge is there to add a linear model of the effect, so it always fits its own.
-        return [Metalearner(self.metalearner or "", one, one if one.name == "ridge" else r_learner) for one in learners]
 
     def record(self) -> dict[str, Any]:
         """Plain JSON. Objects are described, never pickled, so that opening a store runs no code."""

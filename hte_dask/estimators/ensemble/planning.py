@@ -6,8 +6,8 @@ from typing import Any
 from hte_dask.base.errors import InputError
 from hte_dask.base.options import check_keywords
 from hte_dask.base.paths import local_path
-from hte_dask.causal.assignment import check_assignment
-from hte_dask.data.study import Study, load_study, load_treated_study
+from hte_dask.causal.trial import load_trial
+from hte_dask.data.study import Study, load_study
 from hte_dask.estimators.ensemble.options import PREDICTION_DEFAULTS, EffectOptions, EnsembleOptions, PredictionOptions
 from hte_dask.estimators.ensemble.repetition import Ensemble
 from hte_dask.estimators.ensemble.running import Run
@@ -24,10 +24,7 @@ def plan_hte(Y: Any = None, D: Any = None, X: Any = None, data: Any = None, **ke
     design, method, how = _sorted(keywords, EffectOptions)
     if method.get("metalearner", "") is None:
         raise InputError("`metalearner` should be 'r', 't', 's', 'x' or 'dr', not None.")
-    study = load_treated_study(Y, D, X, data, **design)
-    run = _plan(study, method, {}, how)
-    check_assignment(study)
-    return run
+    return _plan(load_trial(Y, D, X, data, 1, estimates_propensity=False, **design), method, {}, how)
 
 
 def plan_pred(Y: Any = None, X: Any = None, data: Any = None, **keywords: Any) -> Run:

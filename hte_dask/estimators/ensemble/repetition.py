@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,110 +10,159 @@ import numpy as np
 from hte_dask.analysis.records import Repetition
 from hte_dask.base.arrays import Floats, Ints, Mask
 from hte_dask.base.seeds import Key, derive_seed, generator
-from hte_dask.causal.assignment import known_propensity
-from hte_dask.causal.metalearners import Metalearner, Trial
-from hte_dask.causal.scores import trial_scores
+from hte_dask.causal.assignment import Assignment
+from hte_dask.causal.metalearners import Metalearner
+from hte_dask.causal.scores import regression_scores
+from hte_dask.causal.trial import Query, Trial, rare_outcomes, sample_of
 from hte_dask.data.study import Study
 from hte_dask.estimators.ensemble import weights
 from hte_dask.estimators.ensemble.options import EnsembleOptions
-from hte_dask.learners.base import blame
+from hte_dask.learners.base import Learner
+from hte_dask.learners.cross_fitting import Model, fit_fold, in_row_order
 from hte_dask.learners.sample import Sample
-from hte_dask.stats.folds import assign_folds
-from hte_dask.stats.regression import centre_within, robust_mean
+from hte_dask.stats.groups import centre_within
+from hte_dask.stats.regression import robust_mean
 
 
 class FoldFit(NamedTuple):
-    """One learner's predictions for the rows of one fold. Without a treatment the score is the baseline."""
+    """One learner's score and baseline for each row of one fold."""
 
-    score: Floats
-    baseline: Floats
+    predictions: Floats
     seconds: float
 
 
 @dataclass(frozen=True)
 class Ensemble:
-    """Everything that a repetition depends on, except its key. Without a treatment, `trial.d` is all zero."""
+    """Everything that a repetition depends on, except its key. This class predicts outcomes."""
 
+    study: Study
     options: EnsembleOptions
-    metalearners: list[Metalearner]
-    trial: Trial
-    train: Mask
-    strata: Ints
+    learners: list[Learner]
+    sample: Sample
 
-    @classmethod
-    def of(cls, study: Study, options: EnsembleOptions) -> "Ensemble":
-        sample = Sample(study.X, study.y, study.binary, study.units)
-        d, p = np.zeros((2, len(study.y))) if study.d is None else (study.d, known_propensity(study))
+    @staticmethod
+    def of(study: Study, options: EnsembleOptions) -> "Ensemble":
+        sample = sample_of(study)
+        if options.metalearner is None:
+            return Ensemble(study, options, options.learners(sample.binary), sample)
+        *learners, r_learner = options.learners(sample.binary)
+        # ridge is there to add a linear model of the effect, so it always fits its own.
+        metas = [
+            Metalearner.of(options.metalearner, one, one if one.name == "ridge" else r_learner) for one in learners
+        ]
+        assignment = Assignment.of(study)
         # Rows that are only predicted may lack a propensity.
-        p = np.where(np.isnan(p), p[study.train].mean(), p)
-        return cls(options, options.metalearners(study.binary), Trial(sample, d, p), study.train, study.strata)
+        p = np.where(np.isnan(assignment.p), assignment.p[study.train].mean(), assignment.p)
+        trial = Trial(sample, replace(assignment, unbounded=p))
+        return EffectEnsemble(study, options, [each for meta in metas for each in meta.learners], sample, metas, trial)
+
+    def repetition(self, key: Key) -> Repetition:
+        """All three steps, one after another."""
+        folds, learners = self.split(key), range(len(self.options.algorithms))
+        return self.mix(
+            key, folds, [self.fit_fold(key, folds, fold, at) for fold in range(self.options.K) for at in learners]
+        )
 
     def split(self, key: Key) -> Ints:
-        return self._folds(self.options.K, generator(*key, "folds"), self.strata)
+        return self._folds(self.options.K, generator(*key, "folds"), rare_outcomes(self.sample, self.study.train))
 
     def fit_fold(self, key: Key, folds: Ints, fold: int, learner: int) -> FoldFit:
         """Train one learner on the other folds' training rows, and predict every row of this fold."""
-        held_out = folds == fold
-        with blame(self.options.learner_labels[learner], f"fold {fold} of repetition {key.number}"):
-            return self.fit(
-                learner,
-                self.train & ~held_out,
-                self.trial.sample.X[held_out],
-                self.trial.p[held_out],
-                derive_seed(*key, "fit", fold, learner),
-            )
 
-    def fit(self, learner: int, rows: Mask, X_query: Floats, p_query: Floats, seed: int) -> FoldFit:
+        def predict(train: Mask, held_out: Mask, fold: int) -> Floats:
+            seed = derive_seed(*key, "fit", fold, learner)
+            return self.predict(learner, train & self.study.train, self.query(held_out), seed)
+
         started = time.perf_counter()
-        meta, trial = self.metalearners[learner], self.trial.take(rows)
-        if self.options.metalearner is None:
-            score = baseline = meta.learner.predict(trial.sample, X_query, seed)
-        else:
-            score, baseline, *_ = meta.predict(trial, X_query, p_query, seed)
-        return FoldFit(score, baseline, time.perf_counter() - started)
+        model = Model(self.options.learner_labels[learner], f"{{}} of repetition {key.number}", predict)
+        return FoldFit(fit_fold(model, folds, fold), time.perf_counter() - started)
+
+    def query(self, rows: Mask) -> Query:
+        return Query(self.sample.X[rows])
+
+    def predict(self, learner: int, train: Mask, query: Query, seed: int) -> Floats:
+        """Each queried row's score and baseline, which for an outcome are the same."""
+        return np.tile(self.learners[learner].predict(self.sample.take(train), query.X, seed)[:, None], 2)
 
     def mix(self, key: Key, folds: Ints, fits: Sequence[FoldFit]) -> Repetition:
         """Combine `fits`, which are ordered by fold and then by learner."""
-        options, trial, n_learners = self.options, self.trial, len(self.metalearners)
-        scores, baselines = np.empty((2, len(folds), n_learners))
-        seconds = np.zeros(n_learners)
-        for at, fit in enumerate(fits):
-            fold, learner = divmod(at, n_learners)
-            scores[folds == fold, learner], baselines[folds == fold, learner] = fit.score, fit.baseline
-            seconds[learner] += fit.seconds
+        options, count = self.options, len(self.options.algorithms)
+        by_learner = [in_row_order([fit.predictions for fit in fits[at::count]], folds) for at in range(count)]
+        scores, baselines = (np.column_stack([each[:, at] for each in by_learner]) for at in (0, 1))
+        seconds = np.reshape([fit.seconds for fit in fits], (-1, count)).sum(axis=0)
 
-        second = self._folds(options.ensemble_folds, generator(*key, "weights"), folds)
-        outcome_rows = self.train if options.metalearner == "r" else self.train & (trial.d == 0)
+        second, rows = self._folds(options.ensemble_folds, generator(*key, "weights"), folds), self._outcome_rows()
         if options.ensemble_strategy == "average":
             baseline = weights.plain_mean(baselines)
         else:
-            baseline = weights.stack_outcomes(trial.sample.y, baselines, outcome_rows, second)
-        if options.metalearner is None:
-            ite, signal = baseline, np.full(n_learners, np.nan)
-        else:
-            ite, signal = self._mix_effects(scores, baselines, folds, second)
-        values = ite.values.clip(0, 1) if trial.sample.binary and options.metalearner is None else ite.values
+            baseline = weights.stack_outcomes(self.sample, baselines, rows, second)
+        ite, signal = self._mix_scores(scores, baselines, baseline, folds, second)
 
-        y = trial.sample.y[outcome_rows]
-        r_squared = 1 - ((baselines[outcome_rows] - y[:, None]) ** 2).mean(axis=0) / (y.var() or np.nan)
+        y, mean = self.sample.y[rows], self.study.design.take(rows).mean
+        r_squared = 1 - mean((baselines[rows] - y[:, None]) ** 2) / (mean((y - mean(y)) ** 2) or np.nan)
         kept = {"ensemble": baseline.values[:, None], "all": baselines, "none": baselines[:, :0]}
         performance = np.column_stack([r_squared, signal])
-        return Repetition(key, values, folds, kept[options.store_baseline], ite.weights, performance, seconds)
+        return Repetition(key, ite.values, folds, kept[options.store_baseline], ite.weights, performance, seconds)
 
-    def _mix_effects(self, scores: Floats, baselines: Floats, folds: Ints, second: Ints) -> tuple[weights.Mix, Floats]:
-        """The mixed effects, and the t statistic of each learner's score against the trial's evidence."""
-        trial, rows = self.trial, self.train
-        centred, baselines = centre_within(scores, folds), baselines - baselines.mean(axis=0)
-        average_effect, deviations = trial_scores(trial.sample.y[rows], trial.d[rows], trial.p[rows], baselines[rows])
-        units = trial.sample.units
-        agreement = robust_mean(centred[rows] * deviations[:, None], None if units is None else units[rows])
-        signal = agreement.estimate / np.where(agreement.std_error > 0, agreement.std_error, np.nan)
+    def _outcome_rows(self) -> Mask:
+        """The rows whose outcome the baseline predicts."""
+        return self.study.train
+
+    def _mix_scores(
+        self, scores: Floats, baselines: Floats, baseline: weights.Mix, folds: Ints, second: Ints
+    ) -> tuple[weights.Mix, Floats]:
+        """The mixed prediction, and each learner's `effect_signal`."""
+        values = baseline.values.clip(0, 1) if self.sample.binary else baseline.values
+        return baseline._replace(values=values), np.full(scores.shape[1], np.nan)
+
+    def _folds(self, n_folds: int, rng: np.random.Generator, spread: Ints | None) -> Ints:
+        study = self.study
+        arm = np.where(study.train, 0 if study.d is None else study.d, np.nan)
+        if (counted := study.counted).all():
+            return study.design.draw_folds(n_folds, rng, arm, spread)
+        # Rows without weight take no part in the draw.
+        folds = np.arange(len(arm)) % n_folds
+        folds[counted] = study.design.take(counted).draw_folds(
+            n_folds, rng, arm[counted], None if spread is None else spread[counted]
+        )
+        return folds
+
+
+@dataclass(frozen=True)
+class EffectEnsemble(Ensemble):
+    """Predicts effects, with one metalearner for each algorithm."""
+
+    metalearners: list[Metalearner]
+    trial: Trial
+
+    def query(self, rows: Mask) -> Query:
+        return self.trial.query(rows)
+
+    def predict(self, learner: int, train: Mask, query: Query, seed: int) -> Floats:
+        found = self.metalearners[learner].predict(self.trial.take(train), query, seed)
+        return np.column_stack([found.effect, found.baseline])
+
+    def _outcome_rows(self) -> Mask:
+        return self.study.train if self.options.metalearner == "r" else self.study.train & (self.trial.d == 0)
+
+    def _mix_scores(
+        self, scores: Floats, baselines: Floats, baseline: weights.Mix, folds: Ints, second: Ints
+    ) -> tuple[weights.Mix, Floats]:
+        """The signal is the t statistic of a learner's score against the trial's evidence."""
+        trial, rows, counted = self.trial, self.study.train, self.study.counted
+        centred = centre_within(
+            scores,
+            folds,
+            None if counted.all() and trial.design.weights is None else trial.design.weighted(1.0 * counted),
+        )
+        baselines, assignment = baselines - baselines[counted].mean(axis=0), trial.assignment.take(rows)
+        average_effect, deviations = regression_scores(trial.sample.y[rows], assignment, baselines[rows])
+        agreement = robust_mean(
+            centred[rows] * deviations[:, None], assignment.design.weights, assignment.design.units, published=True
+        )
+        signal = agreement.values / np.where(agreement.std_error > 0, agreement.std_error, np.nan)
         if self.options.ensemble_strategy == "average":
             return weights.plain_mean(scores), signal
         if self.options.ensemble_strategy == "cv":
             return weights.convex_mix(trial, centred, baselines, average_effect, rows, second), signal
         return weights.unconstrained_mix(trial, scores, centred, baselines, rows, second), signal
-
-    def _folds(self, n_folds: int, rng: np.random.Generator, strata: Ints) -> Ints:
-        arm = np.where(self.train, self.trial.d, np.nan)
-        return assign_folds(len(arm), n_folds, rng, arm=arm, strata=strata, units=self.trial.sample.units)

@@ -129,10 +129,7 @@ class Run:
         say(message, self.progress)
 
     def warm_up(self) -> None:
-        learners = [meta.learner for meta in self.ensemble.metalearners]
-        if self.options.metalearner:
-            learners += [meta.effect_learner for meta in self.ensemble.metalearners]
-        warm_up_forests(learners, self._say)
+        warm_up_forests(self.ensemble.learners, self._say)
 
     def memory(self, n_threads: int) -> float:
         """The data twice, and for each running fit its training rows and their imputed copies."""
@@ -143,11 +140,6 @@ class Run:
     def _remarks(self) -> list[str]:
         taken = ", ".join(f"{name}={value!r}" for name, value in self.followed.items())
         remarks = [f"Options taken from the store: {taken}."] if taken else []
-        p = self.ensemble.trial.p[self.study.train]
-        if self.study.d is not None and (p.min() < 0.2 or p.max() > 0.8):
-            remarks.append(
-                f"Note: probabilities of treatment outside 0.2 to 0.8 ({p.min():.2f} to {p.max():.2f}) cost precision."
-            )
         if "time" in (self.options.tune_params or {}):
             remarks.append("Note: tuning has a time budget, so this run is not repeatable. Use `trials` for that.")
         return remarks

@@ -6,8 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from hte_dask.base.arrays import Floats, Ints, Mask
-from hte_dask.causal.metalearners import Trial
-from hte_dask.stats.regression import least_squares, with_intercept
+from hte_dask.causal.trial import Trial
+from hte_dask.learners.cross_fitting import Model, cross_fit
+from hte_dask.learners.sample import Sample
+from hte_dask.stats.regression import convex_weights, least_squares, with_intercept
 
 
 class Mix(NamedTuple):
@@ -21,11 +23,15 @@ def plain_mean(predictions: Floats) -> Mix:
     return Mix(predictions.mean(axis=1), np.full(predictions.shape[1], 1 / predictions.shape[1]))
 
 
-def stack_outcomes(y: Floats, predictions: Floats, rows: Mask, second_fold: Ints) -> Mix:
-    """Least squares of `y` on a constant and the `predictions`, fitted on `rows` of the other second folds."""
-    level = y[rows].mean()
+def stack_outcomes(sample: Sample, predictions: Floats, rows: Mask, second_fold: Ints) -> Mix:
+    """Least squares of the outcome on a constant and the `predictions`, fitted on `rows` of the other second folds."""
+    y, level = sample.y, sample.y[rows].mean()
     design = with_intercept(predictions - level)
-    mix = _cross_fit(design, rows, second_fold, lambda train: least_squares(design[train], y[train] - level))
+
+    def fit(train: Mask) -> Floats:
+        return least_squares(design[train], y[train] - level, None if sample.weights is None else sample.weights[train])
+
+    mix = _mix_held_out(design, rows, second_fold, fit)
     return Mix(mix.values + level, mix.weights[1:])
 
 
@@ -37,8 +43,6 @@ def convex_mix(
     Free coefficients could flip a noise score's sign to fit the data, and on raw scores they would add a
     different multiple of the average effect to each second fold.
     """
-    from scipy.optimize import nnls
-
     y, free, slopes, weight = _effect_regression(trial, centred, baselines, rows)
     varies = centred.any(axis=0)
     if not varies.any():
@@ -50,13 +54,12 @@ def convex_mix(
         if varies.sum() > 1:
             own, left = free[train], targets[train]
             left -= own @ least_squares(own, left, weight[train])
-            left *= np.sqrt(weight[train])[:, None] / (np.abs(left).max() or 1)
-            coefficients = nnls(left[:, :-1], left[:, -1])[0]
-            if coefficients.any():
-                weights[varies] = coefficients
+            left *= np.sqrt(weight[train])[:, None]
+            if (found := convex_weights(left[:, :-1], left[:, -1])) is not None:
+                weights[varies] = found
         return weights / weights.sum()
 
-    mix = _cross_fit(centred, rows, second_fold, fit)
+    mix = _mix_held_out(centred, rows, second_fold, fit)
     return Mix(mix.values + average_effect, mix.weights)
 
 
@@ -66,7 +69,7 @@ def unconstrained_mix(
     """ensembleHTE's rule: the free coefficients of the centred scores, times the raw scores."""
     y, free, slopes, weight = _effect_regression(trial, centred, baselines, rows)
     design = np.hstack([free, slopes])
-    return _cross_fit(
+    return _mix_held_out(
         scores,
         rows,
         second_fold,
@@ -81,14 +84,16 @@ def _effect_regression(
     w_residual = trial.d - trial.p
     free = with_intercept(w_residual, baselines)
     y = trial.sample.y - trial.sample.y[rows].mean()
-    return y, free, w_residual[:, None] * centred, 1 / (trial.p * (1 - trial.p))
+    return y, free, w_residual[:, None] * centred, trial.assignment.regression_weights
 
 
-def _cross_fit(columns: Floats, rows: Mask, second_fold: Ints, fit: Callable[[Mask], Floats]) -> Mix:
-    values, weights = np.empty(len(columns)), []
-    for value in np.flatnonzero(np.bincount(second_fold)):
-        held_out = second_fold == value
-        weights.append(fit(rows & ~held_out))
+def _mix_held_out(columns: Floats, rows: Mask, second_fold: Ints, fit: Callable[[Mask], Floats]) -> Mix:
+    weights = []
+
+    def predict(train: Mask, held_out: Mask, fold: int) -> Floats:
+        weights.append(fit(rows & train))
         # Summed row by row, because BLAS rounds the last rows differently and would break ties by position.
-        values[held_out] = (columns[held_out] * weights[-1]).sum(axis=1)
+        return (columns[held_out] * weights[-1]).sum(axis=1)
+
+    values = cross_fit(Model("ensemble", "the weights of {}", predict), second_fold)
     return Mix(values, np.mean(weights, axis=0))

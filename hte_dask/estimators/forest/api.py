@@ -1,33 +1,32 @@
 """A whole causal-forest analysis in one call, as pipeline files run it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
-import pandas as pd
+from sklearn.base import clone
 
 from hte_dask.base.errors import listing
-from hte_dask.data.study import either, load_study, required_treatment
-from hte_dask.engine.progress import say
-from hte_dask.engine.tasks import run_tasks
+from hte_dask.base.tasks import TaskMap
+from hte_dask.causal.scores import EFFECTS
+from hte_dask.causal.trial import has_binary_target, load_trial
+from hte_dask.data.design import DesignOptions
+from hte_dask.data.study import Study, either
+from hte_dask.estimators.forest.causal import CENTRING_FOLDS, CausalGrowth, grow_causal
 from hte_dask.estimators.forest.estimators import CausalForest
-from hte_dask.results.table import Result
+from hte_dask.estimators.single_fit import EFFECTS_NOTE, FitResult, held_out_effects, run_fit
+from hte_dask.learners.registry import make_learners
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class CausalForestResult(Result):
+class CausalForestResult(FitResult):
     """The average effects, each row's estimate and 95% interval in `rows`, and the fitted `forest`."""
 
-    rows: pd.DataFrame
     forest: CausalForest
-
-    @property
-    def seed(self) -> int:
-        return self.forest.seed_
 
     def plot(self, ax: "Axes | None" = None, by: str | None = None) -> "Axes":
         """The effect with its band along the covariate `by`, by default the most important."""
@@ -35,18 +34,12 @@ class CausalForestResult(Result):
 
 
 def causal_forest(
-    Y: Any,
+    Y: Any = None,
     D: Any = None,
     X: Any = None,
     data: Any = None,
     *,
-    treatment: Any = None,
-    prop_score: Any = None,
-    se_cluster_id: Any = None,
     clusters: Any = None,
-    train_idx: Any = None,
-    treated: Any = None,
-    control: Any = None,
     n_trees: int = 2000,
     sample_fraction: float = 0.5,
     min_node_size: int = 5,
@@ -56,24 +49,31 @@ def causal_forest(
     split: str = "effect",
     orthogonalize: bool = True,
     refine: bool = True,
+    learner_y: Any = None,
+    learner_ps: Any = None,
+    learner_params: dict[str, dict[str, Any]] | None = None,
     seed: int | None = None,
     n_cores: int | None = None,
     client: Any = None,
     progress: bool = True,
+    **design: Unpack[DesignOptions],
 ) -> CausalForestResult:
-    """Estimate each row's effect with an interval, and the average effects `ate` and `att`.
+    """Estimate each row's effect with an interval, and the average effects `ate`, `att` and `atc`.
 
     Parameters
     ----------
     Y, D, X, data
         The outcome or a formula, the treatment and the covariates, as columns of `data` or as values.
-    prop_score, clusters, train_idx, treated, control
-        As for `CausalForest.fit`, or the names of columns. `se_cluster_id` is another name for `clusters`, and
-        `treatment` for `D`.
+    clusters
+        Another name for `se_cluster_id`.
     n_trees, sample_fraction, min_node_size, alpha, mtry, variance, split, orthogonalize, refine, seed
         As for `CausalForest`.
+    learner_y, learner_ps, learner_params
+        Learners of the outcome and the propensity, cross-fitted in 5 folds, in place of the out-of-bag forests.
     n_cores, client, progress
         The number of threads, or a Dask client; neither changes the results. Whether to say what was read.
+    **design
+        `prop_score`, `strata`, `se_cluster_id`, `weights` and so on; see `hte_dask.data.design.DesignOptions`.
 
     Returns
     -------
@@ -92,25 +92,32 @@ def causal_forest(
         seed=seed,
         n_jobs=n_cores,
     )
-    forest._require_intervals(forest._settings(), forest._uses_little_bags())
-    arms = {"train_idx": train_idx, "treated": treated, "control": control}
-    clusters = either("clusters", clusters, "se_cluster_id", se_cluster_id)
-    study = load_study(
-        Y, required_treatment(D, treatment), X, data, prop_score=prop_score, se_cluster_id=clusters, **arms
-    )
-    say(study.account(), progress)
-    run = partial(run_tasks, n_cores=n_cores, client=client)
-    forest._fit(study, run)
-    rows = forest._intervals(None, 0.95, run)
-    ate, att = (forest._average(rows["estimate"].to_numpy()[study.train], target) for target in ("all", "treated"))
+    options = forest.causal_growth()
+    options.growth.require_intervals()
+    named = {name: each for name, each in (("outcome", learner_y), ("propensity", learner_ps)) if each is not None}
+    learners = dict(zip(named, make_learners(list(named.values()), learner_params, binary=True), strict=True))
+    design["se_cluster_id"] = either("clusters", clusters, "se_cluster_id", design.get("se_cluster_id"))
+    study = load_trial(Y, D, X, data, CENTRING_FOLDS if named else 1, **design)
+    make_learners([learner_y] * (learner_y is not None), binary=has_binary_target(study))
+    fit = partial(_fit, forest, replace(options, learners=learners))
+    return run_fit(fit, study, learners.values(), seed, n_cores, client, progress)
+
+
+def _fit(unfitted: CausalForest, options: CausalGrowth, study: Study, seed: int, run: TaskMap) -> CausalForestResult:
+    fit = grow_causal(study, options, seed, run)
+    forest, rows = clone(unfitted).keep(fit), fit.grown.intervals(None, 0.95, run)
+    effects, notes = rows["estimate"].to_numpy()[study.train], [EFFECTS_NOTE, _describe_splits(forest)]
+    if study.roles["balance_folds_by"] and not options.learners:
+        notes.append("`balance_folds_by` had nothing to do: out-of-bag predictions need no folds.")
+    one_fold = np.zeros(len(effects), int)
     return CausalForestResult(
-        title=f"Causal forest: effect of {study.roles['D']} on {study.roles['Y']}",
-        frame=pd.concat([ate.frame, att.frame], ignore_index=True),
-        dof=ate.dof,
-        cautions=ate.cautions,
-        notes=(*ate.notes, _describe_splits(forest)),
         rows=rows,
+        seed=seed,
+        held_out=held_out_effects(
+            study, study.train, fit.trial, fit.nuisances(effects), one_fold, seed, "the causal forest, out of bag"
+        ),
         forest=forest,
+        **fit.averages(effects, list(EFFECTS), notes),
     )
 
 

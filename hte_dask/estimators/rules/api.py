@@ -1,21 +1,24 @@
 """The Causal Rule Ensemble: find rules on some rows, and estimate their effects on the others."""
 
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
+from hte_dask.base.arrays import Floats, Ints
 from hte_dask.base.errors import InputError
-from hte_dask.base.seeds import derive_seed, resolve_seed
-from hte_dask.engine.tasks import run_tasks
-from hte_dask.engine.workers import open_workers
-from hte_dask.estimators.inputs import announce, load_two_arms
+from hte_dask.base.seeds import derive_seed
+from hte_dask.base.tasks import TaskMap
+from hte_dask.causal.trial import load_trial
+from hte_dask.data.design import DesignOptions
+from hte_dask.data.study import Study
 from hte_dask.estimators.rules import inputs
 from hte_dask.estimators.rules.discovery import discover
-from hte_dask.estimators.rules.effects import Observations, RowEffects
+from hte_dask.estimators.rules.effects import Models, Observations, RowEffects
 from hte_dask.estimators.rules.estimation import estimate
 from hte_dask.estimators.rules.grid import Grid, Target
 from hte_dask.estimators.rules.options import CreOptions
 from hte_dask.estimators.rules.result import RuleEnsemble
 from hte_dask.estimators.rules.wording import Wording
+from hte_dask.estimators.single_fit import run_fit
 
 
 def cre(
@@ -24,12 +27,6 @@ def cre(
     X: Any = None,
     data: Any = None,
     *,
-    treatment: Any = None,
-    prop_score: Any = None,
-    treated: Any = None,
-    control: Any = None,
-    train_idx: Any = None,
-    se_cluster_id: Any = None,
     ratio_dis: float = 0.5,
     ite_method: str = "aipw",
     ite: Any = None,
@@ -58,6 +55,7 @@ def cre(
     n_cores: int | None = None,
     client: Any = None,
     progress: bool = True,
+    **design: Unpack[DesignOptions],
 ) -> RuleEnsemble:
     """Write the treatment effect as its average plus a few readable rules.
 
@@ -71,14 +69,6 @@ def cre(
     Y, D, X, data
         Outcome, treatment and covariates, as columns of `data` or as values. `Y` may be a formula, and
         `treatment` is another name for `D`.
-    prop_score
-        The known probability of treatment. Without it, `learner_ps` estimates it.
-    treated, control
-        The labels of the two arms, unless they are 0/1 or yes/no.
-    train_idx
-        The rows to analyse. The others still get an effect in `.rows`.
-    se_cluster_id
-        Clusters, which stay whole in every split and are the units of the standard errors.
     ratio_dis
         The share of the rows, or clusters, that discovers rules.
     ite_method
@@ -108,35 +98,64 @@ def cre(
         Take standard errors from this many resamples instead of the robust formula.
     seed, n_cores, client, progress
         The result depends on the seed, which it records, and not on the cores or the Dask client.
+    **design
+        `prop_score`, `strata`, `se_cluster_id`, `weights` and so on; see `hte_dask.data.design.DesignOptions`.
     """
-    given = {**locals(), "bootstrap": bootstrap or 0}
-    options = CreOptions(**{name: given[name] for name in CreOptions.model_fields})
+    options = CreOptions(
+        ratio_dis=ratio_dis,
+        ite_method=ite_method,
+        learner_ps=learner_ps,
+        learner_y=learner_y,
+        learner_params=learner_params,
+        n_folds=n_folds,
+        ntrees=ntrees,
+        max_depth=max_depth,
+        node_size=node_size,
+        max_rules=max_rules,
+        t_decay=t_decay,
+        t_ext=t_ext,
+        t_corr=t_corr,
+        stability_selection=stability_selection,
+        cutoff=cutoff,
+        pfer=pfer,
+        B=B,
+        subsample=subsample,
+        refine=refine,
+        t_pvalue=t_pvalue,
+        bootstrap=bootstrap or 0,
+    )
     if ite is not None and (ite_method != "aipw" or offset is not None):
         raise InputError("`ite` replaces the estimated effects, so it takes no `ite_method` or `offset`.")
-    seed = resolve_seed(seed)
-    roles = ("prop_score", "treated", "control", "train_idx", "se_cluster_id")
-    study = load_two_arms(Y, D, treatment, X, data, 1, **{role: given[role] for role in roles})
+    study = load_trial(Y, D, X, data, 1, **design)
     features = inputs.rule_features(study, intervention_vars, {"ite": ite, "offset": offset})
-    source = (
-        Observations.of(study, inputs.read_exposure(study, offset, options.ite_method), options)
-        if ite is None
-        else RowEffects.as_given(inputs.row_values(study, ite, "ite"))
-    )
-    split = inputs.Split.draw(study, options.ratio_dis, seed)
-    workers = {"n_cores": n_cores, "client": client}
-    run = partial(run_tasks, **workers)
-    # Opened here so that the steps between the tasks also do their sums on one thread.
-    with open_workers(**workers):
-        announce(study, source.models.learners if isinstance(source, Observations) else [], progress)
-        if isinstance(source, Observations):
-            seen = source.take(split.discovery).cross_fit(derive_seed(seed, "discovery"), **workers)
-            # No outcome of the inference rows may reach discovery, but their models may learn from all rows.
-            everyone = source.cross_fit(derive_seed(seed, "inference"), propose=False, **workers)
-        else:
-            seen, everyone = source.take(split.discovery), source
-        grid = Grid.learn(study.X[:, features][study.train])
-        target = Target(grid.take(split.discovery), seen.scores, seen.precision, split.clusters_of(split.discovery))
-        paths, counts = discover(target, seen.effects, options, seed, run)
-        wording = Wording(study, features, grid)
-        rules = [wording.rule(wording.plainest(path)) for path in paths]
-        return estimate(study, split, rules, everyone, counts=counts, options=options, seed=seed, run=run)
+    exposure = inputs.read_exposure(study, offset, options.ite_method)
+    source = Models.choose(options, study) if ite is None else inputs.row_values(study, ite, "ite")
+    learners = source.learners if isinstance(source, Models) else []
+    return run_fit(partial(_fit, options, features, source, exposure), study, learners, seed, n_cores, client, progress)
+
+
+def _fit(
+    options: CreOptions,
+    features: Ints,
+    source: Models | Floats,
+    exposure: Floats | None,
+    study: Study,
+    seed: int,
+    run: TaskMap,
+) -> RuleEnsemble:
+    """`source` is the models of the rows' effects, or the effects themselves."""
+    observed = Observations.of(study, exposure)
+    discovery = inputs.draw_discovery(observed.trial, options.ratio_dis, seed)
+    if isinstance(source, Models):
+        seen = observed.take(discovery).cross_fit(source, derive_seed(seed, "discovery"), run)
+        # No outcome of the inference rows may reach discovery, but their models may learn from all rows.
+        everyone = observed.cross_fit(source, derive_seed(seed, "inference"), run, propose=False)
+    else:
+        everyone = RowEffects.as_given(observed.trial, source)
+        seen = everyone.take(discovery)
+    grid = Grid.learn(study.X[:, features][study.train])
+    target = Target(grid.take(discovery), seen.scores, seen.precision, seen.trial.design.clusters)
+    paths, counts = discover(target, seen.effects, options, seed, run)
+    wording = Wording(study, features, grid)
+    rules = [wording.rule(wording.plainest(path)) for path in paths]
+    return estimate(study, discovery, rules, seen, everyone, counts=counts, options=options, seed=seed, run=run)

@@ -7,13 +7,14 @@ import numpy as np
 from hte_dask.base.arrays import Floats, Ints
 from hte_dask.estimators.rules.grid import Grid, Path, Target, cross_products, first_best, joined, shortenings
 from hte_dask.estimators.rules.sampling import draw_share
+from hte_dask.stats.design import Design
 
 
 def tree_paths(target: Target, seed: int, max_depth: int, node_size: int) -> list[Path]:
     """The path to every node of a weighted regression tree on half of the units, shallow nodes first."""
     grid, effects, weights, units = target
     values = np.column_stack([np.ones(len(effects)), weights, weights * effects])
-    half = draw_share(len(effects), 0.5, np.random.default_rng(seed), units)
+    half = draw_share(len(effects), 0.5, np.random.default_rng(seed), Design(units=units))
     nodes: list[Path] = [()]
     for path in nodes:
         if len(path) < max_depth:

@@ -2,25 +2,22 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy.special import chdtrc
 
 from hte_dask.base.arrays import Floats, Mask
 from hte_dask.base.seeds import derive_seed
+from hte_dask.base.tasks import TaskMap
 from hte_dask.estimators.rules import candidates, selection
 from hte_dask.estimators.rules.grid import Path, Target
 from hte_dask.estimators.rules.inference import prune
 from hte_dask.estimators.rules.options import CreOptions
 from hte_dask.estimators.rules.refinement import Prices, Search
 
-# `run_tasks` with its workers chosen.
-Run = Callable[..., list[Any]]
-
 
 def discover(
-    scores: Target, effects: Floats, options: CreOptions, seed: int, run: Run
+    scores: Target, effects: Floats, options: CreOptions, seed: int, run: TaskMap
 ) -> tuple[list[Path], dict[str, int]]:
     """The rules, and how many were left after each step.
 
@@ -47,7 +44,7 @@ def discover(
     return steps["significant"], {step: len(left) for step, left in steps.items()}
 
 
-def _select(target: Target, paths: list[Path], options: CreOptions, seed: int, run: Run) -> list[Path]:
+def _select(target: Target, paths: list[Path], options: CreOptions, seed: int, run: TaskMap) -> list[Path]:
     lasso = selection.Lasso(target, target.grid.masks(paths), np.array([len(path) for path in paths], float))
 
     def stable(choose: Callable[..., Mask], **setting: float) -> Mask:

@@ -1,79 +1,111 @@
 """From the discovered rules to the result: estimates on the inference rows, and what to tell the reader."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
+from hte_dask.analysis.sources import HeldOut
 from hte_dask.base.arrays import Floats, Mask
 from hte_dask.base.seeds import derive_seed
+from hte_dask.base.tasks import TaskMap
 from hte_dask.base.text import format_number
-from hte_dask.causal.nuisances import default_bound
+from hte_dask.causal.diagnostics import FEW
+from hte_dask.causal.scores import average_effects
 from hte_dask.data.study import Study
 from hte_dask.estimators.rules import inference
-from hte_dask.estimators.rules.discovery import Run
-from hte_dask.estimators.rules.effects import GIVEN_EFFECTS, RowEffects
-from hte_dask.estimators.rules.inputs import Split
+from hte_dask.estimators.rules.effects import RowEffects
 from hte_dask.estimators.rules.options import CreOptions
 from hte_dask.estimators.rules.result import RuleEnsemble, add_up
 from hte_dask.estimators.rules.rule import Rule
-from hte_dask.stats.regression import degrees_of_freedom
+from hte_dask.estimators.single_fit import held_out_effects, result_fields
+from hte_dask.stats.estimate import Estimate
+from hte_dask.stats.regression import least_squares, robust_mean, with_intercept
 
 _RESAMPLES_PER_TASK = 25
-_FEW_UNITS = 10
 
 
 def estimate(
     study: Study,
-    split: Split,
+    discovery: Mask,
     found: list[Rule],
-    effects: RowEffects,
+    seen: RowEffects,
+    everyone: RowEffects,
     *,
     counts: dict[str, int],
     options: CreOptions,
     seed: int,
-    run: Run,
+    run: TaskMap,
 ) -> RuleEnsemble:
-    """The rows of a rule are those that its printed form selects, here as at prediction."""
-    held_out = ~split.discovery
-    clusters = split.clusters_of(held_out)
-    masks = np.array([rule.holds(study.frame)[study.train] for rule in found], bool).reshape(-1, len(held_out))
-    kept = np.array(inference.estimable(masks[:, held_out], split.d[held_out], clusters), int)
-    scores = inference.Scores(masks[kept][:, held_out], effects.scores[held_out], clusters)
-    estimates, errors = inference.decompose(scores)
+    """`seen` are the effects that the `discovery` rows had. A rule's rows are those that its printed form selects."""
+    effects, unseen = everyone.take(~discovery), study.train.copy()
+    unseen[study.train], trial = ~discovery, effects.trial
+    masks = np.array([rule.holds(study.frame)[study.train] for rule in found], bool).reshape(-1, len(discovery))
+    kept = np.array(inference.estimable(masks[:, ~discovery], trial.d, trial.design), int)
+    order = kept[
+        np.argsort(-inference.decompose(_rule_rows(masks[kept], discovery, effects)).values[1:], kind="stable")
+    ]
+    rules, scores = [found[at] for at in order], _rule_rows(masks[order], discovery, effects)
+    slopes = inference.decompose(scores).transformed(np.eye(len(rules) + 1)[1:])
+    # The intercept's own error would treat the rules' shares as known.
+    table = Estimate.join([_average(effects), slopes]).named(["ate", *map(str, rules)])
     if options.bootstrap:
-        errors = _bootstrap_errors(scores, options.bootstrap, seed, run)
-    baseline = float(estimates[0] - estimates[1:] @ scores.masks.mean(axis=1))
-    order = np.argsort(-estimates[1:], kind="stable")
-    rules, terms = [found[at] for at in kept[order]], np.append(0, order + 1)
-    frame = pd.DataFrame(
-        {
-            "term": ["ate", *map(str, rules)],
-            "estimate": estimates[terms],
-            "std_error": errors[terms],
-            "share": np.append(1, masks[kept[order]].mean(axis=1)),
-        }
+        table = replace(table, errors=_bootstrap_errors(scores, options.bootstrap, seed, run))
+    baseline = float(table.values[0] - slopes.values @ trial.design.mean(scores.masks.T))
+
+    sample = np.where(unseen, "inference", np.where(study.train, "discovery", "unused")).astype(object)
+    rows = add_up(study.frame, rules, slopes.values, baseline).to_frame().assign(sample=sample)
+    notes = [_reading(rules, baseline), _describe_split(discovery, options, seed), effects.source]
+    shares = np.append(1, everyone.trial.design.mean(masks[order].T))
+    fields = result_fields(study, unseen, trial.assignment, table, notes, share=shares)
+    fields["cautions"] = (
+        *_cautions(effects, scores.masks, [rule for rule in found if rule not in rules]),
+        *fields["cautions"],
     )
-    sample = np.full(len(study.frame), "unused", object)
-    sample[study.train] = np.where(held_out, "inference", "discovery")
-    rows = add_up(study.frame, rules, estimates[1:][order], baseline).to_frame().assign(sample=sample)
-    lost = [rule for rule in found if rule not in rules]
     return RuleEnsemble(
-        title=f"Causal rules for the effect of {study.roles['D']} on {study.roles['Y']}",
-        frame=frame,
-        notes=(_reading(rules, baseline), _design(split, options, seed), effects.source),
-        cautions=_cautions(split, effects, masks[kept], lost),
-        dof=degrees_of_freedom(clusters),
+        title=f"Causal rules for the effect of {trial.assignment.contrast} on {study.roles['Y']}",
         rules=rules,
         baseline=baseline,
         counts={**counts, "estimated": len(rules)},
         rows=rows,
-        scores=pd.Series(scores.values, rows.index[sample == "inference"], name="score"),
-        encoder=study.encoder,
+        scores=pd.Series(scores.values, rows.index[unseen], name="score"),
         options=options,
         seed=seed,
+        held_out=_held_out(study, unseen, masks[order], discovery, seen, effects, seed),
+        **fields,
     )
 
 
-def _bootstrap_errors(scores: inference.Scores, count: int, seed: int, run: Run) -> Floats:
+def _rule_rows(masks: Mask, discovery: Mask, effects: RowEffects) -> inference.RuleRows:
+    return inference.RuleRows(masks[:, ~discovery], effects.scores, effects.trial.design)
+
+
+def _average(effects: RowEffects) -> Estimate:
+    trial = effects.trial
+    if effects.outcomes is None:
+        return robust_mean(effects.scores, trial.design.weights, trial.design.clusters)
+    return average_effects(trial.sample.y, trial.assignment, effects.outcomes).only("ate")
+
+
+def _held_out(
+    study: Study, rows: Mask, masks: Mask, discovery: Mask, seen: RowEffects, effects: RowEffects, seed: int
+) -> HeldOut:
+    """The inference `rows`, ranked by the sizes that the discovery rows alone give the rules."""
+    method = "the rules, as the discovery rows size them"
+    if effects.outcomes is None or effects.rates:
+        cause = (
+            "its effects are rates, which the analyses do not estimate."
+            if effects.rates
+            else "the effects given as `ite` come with no model of the outcome, and may not be held out."
+        )
+        return HeldOut(study=study, method=method, rows=rows, refusal=cause)
+    columns = with_intercept(masks.T.astype(float))
+    ranking = (columns[~discovery] * least_squares(columns[discovery], seen.scores, seen.precision)).sum(axis=1)
+    nuisances, one_fold = effects.outcomes._replace(effect=ranking), np.zeros(len(ranking), int)
+    return held_out_effects(study, rows, effects.trial, nuisances, one_fold, seed, method, one_split=False)
+
+
+def _bootstrap_errors(scores: inference.RuleRows, count: int, seed: int, run: TaskMap) -> Floats:
     seeds = [derive_seed(seed, "bootstrap", at) for at in range(count)]
     blocks = [seeds[at : at + _RESAMPLES_PER_TASK] for at in range(0, count, _RESAMPLES_PER_TASK)]
     return np.nanstd(np.vstack(run(inference.resample, scores, blocks)), axis=0, ddof=1)
@@ -91,36 +123,27 @@ def _reading(rules: list[Rule], baseline: float) -> str:
     )
 
 
-def _design(split: Split, options: CreOptions, seed: int) -> str:
+def _describe_split(discovery: Mask, options: CreOptions, seed: int) -> str:
     errors = f"from {options.bootstrap:,} bootstrap resamples" if options.bootstrap else "robust"
-    clustered = "" if split.clusters is None else ", by cluster"
     return (
-        f"Rules were sought in {split.discovery.sum():,} rows and effects estimated on the other "
-        f"{(~split.discovery).sum():,} (seed {seed}). Standard errors are {errors}{clustered}."
+        f"Rules were sought in {discovery.sum():,} rows and effects estimated on the other "
+        f"{(~discovery).sum():,} (seed {seed}). Standard errors are {errors}."
     )
 
 
-def _cautions(split: Split, effects: RowEffects, masks: Mask, lost: list[Rule]) -> tuple[str, ...]:
-    held_out, cautions, bound = ~split.discovery, [], default_bound(split.d)
-    unit = "rows" if split.clusters is None else "clusters"
-    if effects.source == GIVEN_EFFECTS:
+def _cautions(effects: RowEffects, masks: Mask, lost: list[Rule]) -> list[str]:
+    design, cautions = effects.trial.design, []
+    unit = "rows" if design.clusters is None else "clusters"
+    if effects.outcomes is None:
         cautions.append(
             "The intervals treat the values of `ite` as data. If those are a model's predictions, the "
             "intervals are far too narrow."
         )
-    else:
-        groups = [held_out, *(held_out & masks), *(held_out & ~masks)]
-        if (fewest := min(inference.scarcer_arm(rows, split.d, split.clusters) for rows in groups)) < _FEW_UNITS:
-            cautions.append(f"An estimate rests on only {fewest} {unit} of one arm; its interval can be too narrow.")
-    if (share := effects.bounded[held_out].mean()) > 0.01:
-        cautions.append(
-            f"The arms overlap poorly: {share:.0%} of the estimated propensities were moved to "
-            f"{bound:.3g} or {1 - bound:.4g}, which can bias the estimates. In a trial, give "
-            "`prop_score`."
-        )
+    elif (fewest := min(design.fewest_in_an_arm(effects.trial.d, rows) for rows in [True, *masks, *~masks])) < FEW:
+        cautions.append(f"An estimate rests on only {fewest} {unit} of one arm; its interval can be too narrow.")
     if lost:
         cautions.append(
             f"Found, but left out because the inference sample has too few {unit} of an arm to estimate them: "
             f"{'; '.join(map(str, lost))}."
         )
-    return tuple(cautions)
+    return cautions

@@ -4,21 +4,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hte_dask.base.arrays import Floats, Ints, Mask
+from hte_dask.base.arrays import Floats, Mask
 from hte_dask.estimators.rules.grid import Target, cross_products, first_best
-from hte_dask.results.table import p_values
-from hte_dask.stats.regression import degrees_of_freedom, gram_inverse, robust_mean, robust_regression, with_intercept
+from hte_dask.stats.design import Design
+from hte_dask.stats.estimate import Estimate
+from hte_dask.stats.regression import gram_inverse, robust_regression, with_intercept
+from hte_dask.stats.testing import p_values
 
 # A standard error needs at least this many rows, or clusters, of each arm on each side of a rule.
 LEAST_UNITS = 2
 
 
-class Scores(NamedTuple):
-    """The inference rows: the rules that hold for them, their scores and their clusters."""
+class RuleRows(NamedTuple):
+    """The inference rows: the rules that hold for them, their scores and their design."""
 
     masks: Mask
     values: Floats
-    clusters: Ints | None
+    design: Design
 
 
 def prune(target: Target, masks: Mask, thresholds: Floats) -> list[int]:
@@ -28,8 +30,8 @@ def prune(target: Target, masks: Mask, thresholds: Floats) -> list[int]:
         design = with_intercept(masks[kept].T.astype(float))
         fit = robust_regression(design, target.effects, weights=target.weights, clusters=target.units)
         # The floor stops a perfect fit from making rounding look significant.
-        statistic = fit.estimate[1:] / np.maximum(fit.std_error[1:], 1e-9)
-        excess = p_values(statistic, degrees_of_freedom(target.units)) / thresholds[kept]
+        statistic = fit.values[1:] / np.maximum(fit.std_error[1:], 1e-9)
+        excess = p_values(statistic, fit.term_dof[1:]) / thresholds[kept]
         if excess.max() <= 1:
             break
         del kept[first_best(excess)]
@@ -47,46 +49,40 @@ def independent(masks: Mask) -> list[int]:
     return [at - 1 for at in kept[1:]]
 
 
-def estimable(masks: Mask, d: Floats, clusters: Ints | None) -> list[int]:
+def estimable(masks: Mask, d: Floats, design: Design) -> list[int]:
     """The rules that these rows can estimate. No outcome is looked at, so the intervals stay valid."""
     supported = [
         at
         for at, mask in enumerate(masks)
-        if min(scarcer_arm(side, d, clusters) for side in (mask, ~mask)) >= LEAST_UNITS
+        if min(design.fewest_in_an_arm(d, side) for side in (mask, ~mask)) >= LEAST_UNITS
     ]
     return [supported[at] for at in independent(masks[supported])]
 
 
-def scarcer_arm(rows: Mask, d: Floats, clusters: Ints | None) -> int:
-    """How many of `rows`, or of their clusters, the smaller arm has."""
-    arms = (rows & (d == arm) for arm in (0, 1))
-    return int(min(np.count_nonzero(arm if clusters is None else np.bincount(clusters[arm])) for arm in arms))
+def decompose(scores: RuleRows) -> Estimate:
+    """The intercept and each rule's additive effect, from a regression on the centred rules."""
+    design, holds = scores.design, scores.masks.T.astype(float)
+    return robust_regression(
+        with_intercept(holds - design.mean(holds)), scores.values, None, design.weights, design.clusters
+    )
 
 
-def decompose(scores: Scores) -> tuple[Floats, Floats]:
-    """The average effect and each rule's additive effect, and their robust standard errors.
-
-    The average is the intercept on centred rules. Its error is that of a mean, since the intercept's own would
-    treat the rules' shares as known.
-    """
-    mean = robust_mean(scores.values, scores.clusters)
-    design = with_intercept(scores.masks.T - scores.masks.mean(axis=1))
-    fit = robust_regression(design, scores.values, clusters=scores.clusters)
-    return np.append(mean.estimate, fit.estimate[1:]), np.append(mean.std_error, fit.std_error[1:])
-
-
-def resample(scores: Scores, seeds: list[int]) -> Floats:
+def resample(scores: RuleRows, seeds: list[int]) -> Floats:
     """The estimates of `decompose` on one bootstrap resample of whole clusters per seed.
 
     A resample that cannot tell the rules apart gives NaN for them.
     """
     n_rows = len(scores.values)
-    unit = np.arange(n_rows) if scores.clusters is None else np.unique(scores.clusters, return_inverse=True)[1]
+    unit = (
+        np.arange(n_rows)
+        if scores.design.clusters is None
+        else np.unique(scores.design.clusters, return_inverse=True)[1]
+    )
     n_units = unit.max() + 1
     draws = np.full((len(seeds), len(scores.masks) + 1), np.nan)
     for draw, seed in zip(draws, seeds, strict=True):
         times = np.bincount(np.random.default_rng(seed).integers(n_units, size=n_units), minlength=n_units)
-        products = cross_products(scores.masks, scores.values, times[unit].astype(float))
+        products = cross_products(scores.masks, scores.values, scores.design.weighted(times[unit].astype(float)))
         inverse, null_space, _ = gram_inverse(products[:-1, :-1])
         if not null_space.size:
             draw[:] = inverse @ products[:-1, -1]

@@ -1,16 +1,16 @@
 """The arguments that only `cre` has, and its split of the rows, checked against the study."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from hte_dask.base.arrays import Floats, Ints, Mask
 from hte_dask.base.errors import InputError, unknown_name
 from hte_dask.base.seeds import generator
+from hte_dask.causal.trial import Trial
 from hte_dask.data import columns, values
 from hte_dask.data.study import Study
-from hte_dask.estimators.inputs import analysed_rows
-from hte_dask.estimators.rules.inference import LEAST_UNITS, scarcer_arm
+from hte_dask.estimators.rules.inference import LEAST_UNITS
 from hte_dask.estimators.rules.sampling import draw_share
 
 
@@ -67,29 +67,17 @@ def rule_features(study: Study, intervention_vars: Any, other_roles: dict[str, A
     return features
 
 
-class Split(NamedTuple):
-    """For each row to analyse: whether it discovers rules, its treatment and its cluster."""
-
-    discovery: Mask
-    d: Floats
-    clusters: Ints | None
-
-    @classmethod
-    def draw(cls, study: Study, ratio_dis: float, seed: int) -> "Split":
-        """A split whose two samples can each be cross-fitted with both arms in every training set."""
-        _, d, clusters = analysed_rows(study)
-        discovery = draw_share(len(d), ratio_dis, generator(seed, "split"), clusters, arm=d)
-        for name, rows in (("discovery", discovery), ("inference", ~discovery)):
-            if (count := scarcer_arm(rows, d, clusters)) < LEAST_UNITS:
-                unit = "row" if clusters is None else "cluster"
-                total = scarcer_arm(np.ones(len(d), bool), d, clusters)
-                raise InputError(
-                    f"The smaller arm has {total:,} {unit}(s), and the {name} sample gets only {count} of an arm. "
-                    f"The discovery and inference samples each need {LEAST_UNITS} treated and "
-                    f"{LEAST_UNITS} control {unit}s, so that every training set holds both arms. Use more {unit}s"
-                    f"{' or a `ratio_dis` nearer 0.5' * (ratio_dis != 0.5)}."
-                )
-        return cls(discovery, d, clusters)
-
-    def clusters_of(self, rows: Mask) -> Ints | None:
-        return None if self.clusters is None else self.clusters[rows]
+def draw_discovery(trial: Trial, ratio_dis: float, seed: int) -> Mask:
+    """The rows that discover rules. They and the rest can each be cross-fitted with both arms in every training set."""
+    design, d = trial.design, trial.d
+    discovery = draw_share(len(d), ratio_dis, generator(seed, "split"), design, arm=d)
+    for name, rows in (("discovery", discovery), ("inference", ~discovery)):
+        if (count := design.fewest_in_an_arm(d, rows)) < LEAST_UNITS:
+            unit, total = "row" if design.clusters is None else "cluster", design.fewest_in_an_arm(d)
+            raise InputError(
+                f"The smaller arm has {total:,} {unit}(s), and the {name} sample gets only {count} of an arm. "
+                f"The discovery and inference samples each need {LEAST_UNITS} treated and "
+                f"{LEAST_UNITS} control {unit}s, so that every training set holds both arms. Use more {unit}s"
+                f"{' or a `ratio_dis` nearer 0.5' * (ratio_dis != 0.5)}."
+            )
+    return discovery

@@ -7,17 +7,16 @@ import numpy as np
 import pandas as pd
 
 from hte_dask.base.arrays import Floats
-from hte_dask.data.covariates import Encoder
 from hte_dask.estimators.rules.options import CreOptions
 from hte_dask.estimators.rules.rule import Rule
-from hte_dask.results.table import Result
+from hte_dask.estimators.single_fit import FitResult
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class RuleEnsemble(Result):
+class RuleEnsemble(FitResult):
     """The average effect (`ate`) and each rule's additive effect, with the `share` of the rows it holds for.
 
     Attributes
@@ -38,18 +37,15 @@ class RuleEnsemble(Result):
     rules: list[Rule]
     baseline: float
     counts: dict[str, int]
-    rows: pd.DataFrame
     scores: pd.Series
-    encoder: Encoder
     options: CreOptions
-    seed: int
 
     def predict(self, new_rows: Any) -> pd.Series:
         """Each row's effect: the baseline plus the estimates of the rules that hold for it.
 
         A frame or file needs only the columns in the rules; a matrix needs all the covariates, in order.
         """
-        frame = self.encoder.new_rows(new_rows)
+        frame = self.study.encoder.new_rows(new_rows)
         return add_up(frame, self.rules, self.frame["estimate"].to_numpy()[1:], self.baseline)
 
     def summary(self) -> Self:

@@ -10,6 +10,7 @@ import numpy as np
 from hte_dask.base.arrays import Floats, Mask
 from hte_dask.estimators.rules.grid import Target, cross_products, first_best
 from hte_dask.estimators.rules.sampling import draw_share
+from hte_dask.stats.design import Design
 from hte_dask.stats.folds import assign_folds
 
 _FOLDS = 5
@@ -31,7 +32,7 @@ class Lasso(NamedTuple):
     def draw(self, share: float, seed: int) -> Floats:
         """The cross-products of a subsample."""
         rng = np.random.default_rng(seed)
-        return self.products(draw_share(self.masks.shape[1], share, rng, self.target.units))
+        return self.products(draw_share(self.masks.shape[1], share, rng, Design(units=self.target.units)))
 
     def penalties(self, products: Floats, count: int) -> Floats:
         """Falling from the least penalty that selects nothing."""

@@ -39,7 +39,7 @@ def generate_cre_dataset(
     effect_size: float = 2,
     binary_covariates: bool = True,
     binary_outcome: bool = True,
-    confounding: str = "no",
+    confounding: Literal["no", "lin", "nonlin"] = "no",
     seed: int | None = None,
 ) -> pd.DataFrame:
     """An observational study with outcome `y`, treatment `z`, covariates `x1`... and the true effect `ite`.
@@ -66,7 +66,16 @@ def generate_cre_dataset(
     confounding
         What both outcomes share besides: "no", "lin" (``x1 + x3 + x4``) or "nonlin" (``x1 + cos(x3 x4)``).
     """
-    design = _Design(**{name: value for name, value in locals().items() if name != "seed"})
+    design = _Design(
+        n=n,
+        rho=rho,
+        n_rules=n_rules,
+        p=p,
+        effect_size=effect_size,
+        binary_covariates=binary_covariates,
+        binary_outcome=binary_outcome,
+        confounding=confounding,
+    )
     _check(design)
     rng = generator(resolve_seed(seed), "cre dataset")
     shared, own = rng.standard_normal(design.n), rng.standard_normal((design.p, design.n))

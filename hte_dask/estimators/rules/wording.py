@@ -49,7 +49,7 @@ class Wording:
             if len(levels) == 2:
                 return Condition(name, "=", levels[above], levels[above], or_missing)
             return Condition(name, "=" if above else "!=", level, level, or_missing)
-        column, x = self.study.frame[name], self.study.X[:, feature]
+        column, x = self.study.frame[name], np.where(self.study.counted, self.study.X[:, feature], np.nan)
         low, high = float(x[x <= edge].max()), float(x[x > edge].min())
         if low.is_integer() and high.is_integer() and (np.nanmin(x), np.nanmax(x)) == (low, high):
             value = high if above else low

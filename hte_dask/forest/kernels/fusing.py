@@ -3,7 +3,7 @@
 from hte_dask.base.arrays import Floats, Ints
 from hte_dask.forest.kernels.compiling import entry_point
 from hte_dask.forest.kernels.growing import grow_tree
-from hte_dask.forest.kernels.records import Plan, Routes, Scratch, Training
+from hte_dask.forest.kernels.records import Routes, Scratch, Training, TreePlan
 from hte_dask.forest.kernels.routing import find_leaves
 from hte_dask.forest.kernels.sampling import UNDRAWN, role_of
 from hte_dask.forest.kernels.vectors import load, store
@@ -12,7 +12,7 @@ from hte_dask.forest.kernels.vectors import load, store
 @entry_point
 def sum_leaf_moments(
     training: Training,
-    plan: Plan,
+    plan: TreePlan,
     first_tree: int,
     stop_tree: int,
     queries: Ints,

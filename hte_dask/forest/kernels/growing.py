@@ -4,7 +4,7 @@ import numpy as np
 
 from hte_dask.base.arrays import Floats, Ints
 from hte_dask.forest.kernels.compiling import kernel
-from hte_dask.forest.kernels.records import EFFECT, OUTCOME, Plan, Sample, Scratch, Training
+from hte_dask.forest.kernels.records import EFFECT, OUTCOME, Half, Scratch, Training, TreePlan
 from hte_dask.forest.kernels.relabeling import label_effects, label_outcomes
 from hte_dask.forest.kernels.routing import partition
 from hte_dask.forest.kernels.sampling import draw_candidates, draw_samples, random_bits, tree_key
@@ -14,7 +14,7 @@ from hte_dask.forest.kernels.vectors import short_loop
 
 @kernel
 def _choose_split(
-    training: Training, plan: Plan, scratch: Scratch, sample: Sample, cells: Ints, key: np.uint64
+    training: Training, plan: TreePlan, scratch: Scratch, sample: Half, cells: Ints, key: np.uint64
 ) -> tuple[int, int]:
     fewest_rows = plan.min_node_size + 1 if plan.target < EFFECT else 4 * plan.min_node_size
     if len(cells) < (2 if len(training.cell) else fewest_rows) or len(scratch.covariates) == 0:
@@ -44,7 +44,7 @@ def _fill_leaf(values: Floats, cells: Ints, leaf: Floats) -> None:
 
 
 @kernel
-def grow_tree(training: Training, plan: Plan, tree: int, scratch: Scratch) -> int:
+def grow_tree(training: Training, plan: TreePlan, tree: int, scratch: Scratch) -> int:
     """Grow the forest's tree of this number into `scratch.splits` and `scratch.leaves`; count its splits.
 
     The filling cells go down as the tree grows. A split that leaves a side without any is not kept, and only

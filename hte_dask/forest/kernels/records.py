@@ -33,7 +33,7 @@ class Training(NamedTuple):
     first_binary: int
 
 
-class Plan(NamedTuple):
+class TreePlan(NamedTuple):
     """How a forest's trees are drawn and split. A unit is a cluster, or a row if there are none."""
 
     seed: np.uint64
@@ -49,7 +49,7 @@ class Plan(NamedTuple):
     candidate_counts: Ints  # uint32: equally likely numbers of the others to try
 
 
-class Sample(NamedTuple):
+class Half(NamedTuple):
     """A compact copy of the cells that place a tree's splits, or of those that fill its leaves."""
 
     codes: Ints  # uint8 (cells, columns)
@@ -64,8 +64,8 @@ class Scratch(NamedTuple):
     role: Ints
     tally: Floats
     held: Ints  # the tree for which the samples were drawn, and their numbers of cells
-    splitting: Sample
-    filling: Sample
+    splitting: Half
+    filling: Half
     pending: Ints
     covariates: Ints
     candidates: Ints
@@ -101,12 +101,12 @@ def padded(codes: Ints) -> Ints:
     return copy
 
 
-def new_scratch(training: Training, plan: Plan) -> Scratch:
+def new_scratch(training: Training, plan: TreePlan) -> Scratch:
     """Room to grow any tree of this forest."""
     n_cells, n_columns = training.codes.shape
     most_cells = n_cells if len(training.cluster) else min(n_cells, plan.n_drawn)
     splitting, filling = (
-        Sample(
+        Half(
             codes=aligned_zeros((most_cells, n_columns), np.uint8),
             values=aligned_zeros((most_cells, 4), np.float64),
             order=np.zeros((2, len(training.y) + 2), np.uint32),

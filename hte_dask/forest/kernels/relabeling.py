@@ -10,7 +10,7 @@ import numpy as np
 
 from hte_dask.base.arrays import Floats, Ints
 from hte_dask.forest.kernels.compiling import kernel
-from hte_dask.forest.kernels.records import TREATMENT, WEIGHTED_OUTCOME, Plan
+from hte_dask.forest.kernels.records import TREATMENT, WEIGHTED_OUTCOME, TreePlan
 from hte_dask.forest.kernels.vectors import (
     astype,
     deinterleave,
@@ -65,7 +65,7 @@ def _sixteen_cells(terms: Floats, at: int) -> Any:
 
 
 @kernel
-def label_outcomes(values: Floats, cells: Ints, plan: Plan, terms: Floats) -> Node:
+def label_outcomes(values: Floats, cells: Ints, plan: TreePlan, terms: Floats) -> Node:
     """Label each cell with its weighted outcome. Its size is its number of rows."""
     _gather(values, cells, load(_ONLY_Y, 0, 4), terms)
     sum_weight = sum_y = full(16, 0.0)
@@ -89,7 +89,7 @@ def label_outcomes(values: Floats, cells: Ints, plan: Plan, terms: Floats) -> No
 
 
 @kernel
-def label_effects(values: Floats, cells: Ints, plan: Plan, terms: Floats) -> Node:
+def label_effects(values: Floats, cells: Ints, plan: TreePlan, terms: Floats) -> Node:
     """Label each cell with its pull on the node's slope, or with its treatment. Its size sums w²."""
     _gather(values, cells, load(_Y_AND_W, 0, 4), terms)
     sum_y = sum_w = sum_yw = sum_ww = full(16, 0.0)

@@ -4,7 +4,7 @@ import numpy as np
 
 from hte_dask.base.arrays import Floats, Ints
 from hte_dask.forest.kernels.compiling import kernel, signed
-from hte_dask.forest.kernels.records import BAGGED, MIRRORED, TREATMENT, Plan, Sample, Scratch, Training
+from hte_dask.forest.kernels.records import BAGGED, MIRRORED, TREATMENT, Half, Scratch, Training, TreePlan
 from hte_dask.forest.kernels.vectors import load, short_loop, store
 
 UNDRAWN, FILLING, SPLITTING = 0, 1, 2
@@ -37,7 +37,7 @@ def _shuffle(items: Ints, start: int, stop: int, end: int, key: np.uint64) -> No
 
 
 @kernel
-def tree_key(plan: Plan, tree: int) -> np.uint64:
+def tree_key(plan: TreePlan, tree: int) -> np.uint64:
     """The random stream of one tree, which depends on no other tree."""
     return random_bits(plan.seed, 2 * tree)
 
@@ -49,7 +49,7 @@ def _fill_with_bits(key: np.uint64, draws: Ints) -> None:
 
 
 @kernel
-def _draw_bag(plan: Plan, bag: int, draws: Ints, in_bag: Ints) -> np.uint64:
+def _draw_bag(plan: TreePlan, bag: int, draws: Ints, in_bag: Ints) -> np.uint64:
     """Mark the half-sample that the bag's trees share, and say how large it is."""
     _fill_with_bits(random_bits(plan.seed, 2 * bag + 1), draws)
     bits = draws.view(np.uint32)
@@ -61,7 +61,7 @@ def _draw_bag(plan: Plan, bag: int, draws: Ints, in_bag: Ints) -> np.uint64:
 
 
 @kernel
-def _draw_units(plan: Plan, tree: int, scratch: Scratch) -> None:
+def _draw_units(plan: TreePlan, tree: int, scratch: Scratch) -> None:
     """Give each unit in turn its role, with the chance (places left) / (units left), and list it."""
     role, bits, bagged = scratch.role, scratch.draws.view(np.uint32), plan.pairing == BAGGED
     splitting, filling = scratch.splitting.order[0], scratch.filling.order[0]
@@ -89,7 +89,7 @@ def role_of(training: Training, role: Ints, row: int) -> int:
 
 
 @kernel
-def _merge_rows(training: Training, n_rows: int, sample: Sample, tally: Floats) -> int:
+def _merge_rows(training: Training, n_rows: int, sample: Half, tally: Floats) -> int:
     """Replace the listed rows by their cells, note those cells' values, and count them."""
     listed, n_cells = sample.order[0][1:], 0
     for i in range(n_rows):
@@ -107,7 +107,7 @@ def _merge_rows(training: Training, n_rows: int, sample: Sample, tally: Floats) 
 
 
 @kernel
-def _copy_cells(training: Training, n_rows: int, sample: Sample, tally: Floats) -> int:
+def _copy_cells(training: Training, n_rows: int, sample: Half, tally: Floats) -> int:
     """Fill the sample from the rows that its order lists, and count its cells."""
     listed, n_columns, n_cells = sample.order[0][1:], training.codes.shape[1], n_rows
     if len(training.cell):
@@ -125,7 +125,7 @@ def _copy_cells(training: Training, n_rows: int, sample: Sample, tally: Floats) 
 
 
 @kernel
-def _list_rows(training: Training, role: Ints, wanted: int, sample: Sample) -> int:
+def _list_rows(training: Training, role: Ints, wanted: int, sample: Half) -> int:
     listed, n_rows = sample.order[0][1:], np.uint64(0)
     for row in range(len(training.y)):
         listed[n_rows] = row
@@ -134,7 +134,7 @@ def _list_rows(training: Training, role: Ints, wanted: int, sample: Sample) -> i
 
 
 @kernel
-def _fill_samples(training: Training, plan: Plan, tree: int, scratch: Scratch) -> None:
+def _fill_samples(training: Training, plan: TreePlan, tree: int, scratch: Scratch) -> None:
     _draw_units(plan, tree, scratch)
     n_splitting, n_filling = plan.n_splitting, plan.n_drawn - plan.n_splitting
     if len(training.cluster) or plan.target == TREATMENT:
@@ -147,7 +147,7 @@ def _fill_samples(training: Training, plan: Plan, tree: int, scratch: Scratch) -
 
 
 @kernel
-def draw_samples(training: Training, plan: Plan, tree: int, scratch: Scratch) -> tuple[Sample, int, Sample, int]:
+def draw_samples(training: Training, plan: TreePlan, tree: int, scratch: Scratch) -> tuple[Half, int, Half, int]:
     """The tree's splitting sample and its filling sample, each with its number of cells."""
     swapped = plan.pairing == MIRRORED and tree % 2 == 1 and plan.n_splitting > 0
     if scratch.held[0] != tree - swapped:
@@ -159,7 +159,7 @@ def draw_samples(training: Training, plan: Plan, tree: int, scratch: Scratch) ->
 
 
 @kernel
-def draw_candidates(training: Training, plan: Plan, scratch: Scratch, key: np.uint64) -> tuple[int, int]:
+def draw_candidates(training: Training, plan: TreePlan, scratch: Scratch, key: np.uint64) -> tuple[int, int]:
     """List a node's columns in `scratch.candidates[0]`; say where the binary ones start, and where they end.
 
     The others are searched four at a time, at the cost of the one with most codes, so those with many go

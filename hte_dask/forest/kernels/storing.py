@@ -7,7 +7,7 @@ import numpy as np
 from hte_dask.base.arrays import Floats, Ints
 from hte_dask.forest.kernels.compiling import entry_point
 from hte_dask.forest.kernels.growing import grow_tree
-from hte_dask.forest.kernels.records import Plan, Routes, Scratch, Training
+from hte_dask.forest.kernels.records import Routes, Scratch, Training, TreePlan
 from hte_dask.forest.kernels.routing import find_leaves
 from hte_dask.forest.kernels.sampling import UNDRAWN
 from hte_dask.forest.kernels.vectors import load, store, total
@@ -22,7 +22,9 @@ class Trees(NamedTuple):
 
 
 @entry_point
-def grow_trees(training: Training, plan: Plan, first_tree: int, scratch: Scratch, trees: Trees, drawn: Ints) -> None:
+def grow_trees(
+    training: Training, plan: TreePlan, first_tree: int, scratch: Scratch, trees: Trees, drawn: Ints
+) -> None:
     """Fill `trees` with the forest's trees from `first_tree` on, and `drawn[tree, unit]` with their draws."""
     for tree in range(len(drawn)):
         n_splits = grow_tree(training, plan, first_tree + tree, scratch)

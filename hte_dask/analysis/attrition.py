@@ -1,0 +1,53 @@
+"""Who lacks an outcome, and how far that could move the average effect."""
+
+from typing import Any
+
+import numpy as np
+
+from hte_dask.analysis.plan import Plan
+from hte_dask.analysis.selection import outcome_column, select_everyone
+from hte_dask.analysis.sources import as_source
+from hte_dask.base.errors import InputError
+from hte_dask.causal.attrition import difference_in_means, lee_bounds
+from hte_dask.causal.diagnostics import diagnose
+from hte_dask.data import values
+from hte_dask.results.result import Result, table_of
+from hte_dask.stats.estimate import Estimate
+
+
+def attrition(fit: Any, *, outcome: Any = None, subset: Any = None) -> Result:
+    """The arms' difference in missing outcomes, and bounds on the effect that allow for it (Lee 2009).
+
+    `missing_difference` is the share missing among the treated less that among the controls. `lee_lower` and
+    `lee_upper` bound the effect on those who would have an outcome in either arm, provided that the treatment
+    moves everyone's response in one direction. It uses all rows of the two arms, or those in `subset`.
+    """
+    return plan_attrition(fit, outcome=outcome, subset=subset).run()
+
+
+def plan_attrition(fit: Any, *, outcome: Any = None, subset: Any = None) -> Plan[Result]:
+    source = as_source(fit, needs_predictions=False)
+    study, column = source.study, outcome_column(source.study, {"outcome": outcome})
+    rows, assignment = select_everyone(source, subset)
+    assignment.check_share(study.X[rows])
+    recorded = values.numbers(column, "outcome")
+    missing = np.isnan(recorded[rows])
+    if assignment.design.fewest_in_an_arm(assignment.d, ~missing) < 2:
+        raise InputError(f"Bounds need at least two rows, or clusters, with {column.name!r} in each arm.")
+
+    def finish() -> Result:
+        both = Estimate.join([difference_in_means(1.0 * missing, assignment), lee_bounds(recorded[rows], assignment)])
+        control, treated = (missing[assignment.d == arm].mean() for arm in (0, 1))
+        notes, cautions = diagnose(study, rows, recorded, assignment)
+        meaning = (
+            f"The outcome is missing in {treated:.1%} of the treated and {control:.1%} of the control rows. The effect "
+            "on those who would have it in either arm lies between lee_lower and lee_upper."
+        )
+        return Result(
+            title=f"Attrition: effect of {assignment.contrast} on {column.name}",
+            notes=(meaning, *notes),
+            cautions=cautions,
+            **table_of(both.named(["missing_difference", "lee_lower", "lee_upper"])),
+        )
+
+    return Plan(source, [], finish)

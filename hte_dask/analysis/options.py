@@ -1,0 +1,74 @@
+"""The options that analyses share."""
+
+from typing import Any, TypedDict
+
+
+class SubsetOptions(TypedDict, total=False):
+    """
+    Attributes
+    ----------
+    subset
+        The rows to analyse: a mask, positions, a 0/1 column, conditions, "train", "all", or "complete" for those
+        with the outcome, the treatment and the controls. By default the training rows, or all rows when the
+        analysis is not about the fit's own outcome or treatment.
+    """
+
+    subset: Any
+
+
+class OutcomeOptions(SubsetOptions, total=False):
+    """
+    Attributes
+    ----------
+    outcome
+        Another outcome than the fit's.
+    se
+        "adjusted", the default, allows for correlation between folds and for few or unequal clusters.
+        "published" is ensembleHTE's formula: the mean of the repetitions' HC1 or CR1 errors.
+    """
+
+    outcome: Any
+    se: str
+
+
+class EffectOptions(OutcomeOptions, total=False):
+    """
+    Attributes
+    ----------
+    treatment, prop_score, treated, control
+        Another treatment, with its probability and the labels of its arms.
+    controls
+        More columns to adjust for. Labels are fixed effects, with any number of levels.
+    baseline_as_control
+        Whether to adjust for the predicted outcome; true by default.
+    """
+
+    treatment: Any
+    prop_score: Any
+    treated: Any
+    control: Any
+    controls: Any
+    baseline_as_control: bool
+
+
+class CutOptions(TypedDict, total=False):
+    """
+    Attributes
+    ----------
+    group_on
+        The rows that set the cuts between groups: "auto" (the default) or "all", "train", or "analysis".
+    """
+
+    group_on: str
+
+
+class GatesOptions(EffectOptions, CutOptions, total=False):
+    """`EffectOptions` and `CutOptions`."""
+
+
+class GavsOptions(OutcomeOptions, CutOptions, total=False):
+    """`OutcomeOptions` and `CutOptions`."""
+
+
+class ClanOptions(SubsetOptions, CutOptions, total=False):
+    """`SubsetOptions` and `CutOptions`."""

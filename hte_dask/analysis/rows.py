@@ -1,0 +1,126 @@
+"""The rows of an analysis, and the estimates that any analysis is made of."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hte_dask.analysis.records import Repetition
+from hte_dask.base.arrays import Floats, Ints
+from hte_dask.causal.assignment import Assignment
+from hte_dask.causal.scores import Scores, regression_scores
+from hte_dask.stats.design import Design
+from hte_dask.stats.estimate import Estimate, Term
+from hte_dask.stats.fixed_effects import FixedEffects
+from hte_dask.stats.regression import robust_regression, with_intercept
+
+_SAMPLED_ROWS = 200
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rows:
+    """The analysed rows: their positions, and their outcome and design.
+
+    `own` says that the prediction was trained on this very outcome and contrast, and `note` which rows they are.
+    """
+
+    positions: Ints
+    y: Floats
+    design: Design
+    outcome: str
+    own: bool
+    se: str
+    note: str
+    notes: tuple[str, ...]
+    cautions: tuple[str, ...]
+
+    @property
+    def sample(self) -> Ints:
+        """The positions of a few hundred of the rows."""
+        return self.positions[:: max(len(self.positions) // _SAMPLED_ROWS, 1)]
+
+    def with_ties(self, estimate: Estimate, repetition: Repetition) -> Estimate:
+        """The estimate, with the share of the rows that have their fold's commonest prediction."""
+        ite, fold = repetition.ite[self.sample], repetition.fold[self.sample]
+        # Predictions lie within one unit of 4 times their fold, so one sort serves all folds.
+        keys, counts = np.unique(4 * fold + np.round(ite / (np.abs(ite).max() or 1), 10), return_counts=True)
+        starts = np.flatnonzero(np.diff(np.round(keys / 4), prepend=-1))
+        return replace(estimate, tied=np.maximum.reduceat(counts, starts).sum() / len(ite))
+
+    def term(self, name: str, *, group: int | None = None, ranked: bool = False, tests_ranking: bool = False) -> Term:
+        """A term about these rows. It `tests_ranking` only if they hold what the prediction was trained on."""
+        return Term(name, self.outcome, None, group, ranked or tests_ranking, tests_ranking and self.own)
+
+    def regress(self, columns: Floats, contrasts: Floats, repetition: Repetition) -> Estimate:
+        """How the outcome's mean goes with the `columns`, as `contrasts` of their coefficients."""
+        return self._regress(columns, self.y, contrasts, self.design.weights)
+
+    def _regress(
+        self, columns: Floats, y: Floats, contrasts: Floats, weights: Floats | None, fixed: FixedEffects | None = None
+    ) -> Estimate:
+        published = self.se == "published"
+        return robust_regression(columns, y, contrasts, weights, self.design.clusters, fixed=fixed, published=published)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EffectRows(Rows):
+    """Analysed rows with their assignment and centred `controls`.
+
+    `fixed` holds the absorbed controls and strata, and `fixed_controls` the former alone. Where the propensity was
+    estimated, `scores` holds the rows' AIPW scores.
+    """
+
+    assignment: Assignment
+    controls: Floats
+    fixed: FixedEffects | None
+    fixed_controls: FixedEffects | None
+    baseline_as_control: bool
+    scores: Floats | None
+
+    def term(self, name: str, *, group: int | None = None, ranked: bool = False, tests_ranking: bool = False) -> Term:
+        plain = super().term(name, group=group, ranked=ranked, tests_ranking=tests_ranking)
+        return plain._replace(arm=self.assignment.arms[1])
+
+    def regress(self, columns: Floats, contrasts: Floats, repetition: Repetition) -> Estimate:
+        """How the effect goes with the `columns`, as `contrasts` of their coefficients.
+
+        With known probabilities this is the weighted regression of the outcome on (D - p) times the columns,
+        a constant and the adjustments. With estimated ones it is that of the scores on the columns.
+        """
+        if self.scores is not None:
+            return self._regress(columns, self.scores, contrasts, self.design.weights)
+        assignment = self.assignment
+        design = with_intercept(columns * (assignment.d - assignment.p)[:, None], self._adjustments(repetition))
+        padded = np.zeros((len(contrasts), design.shape[1]))
+        padded[:, 1 : 1 + columns.shape[1]] = contrasts
+        return self._regress(design, self.y - self.y.mean(), padded, assignment.regression_weights, self.fixed)
+
+    def centred_scores(self, repetition: Repetition) -> tuple[float, Floats]:
+        """The average effect and each row's AIPW score less it.
+
+        Strata are not absorbed here: that would share a row's effect out among its stratum.
+        """
+        if self.scores is not None:
+            average = self.design.mean(self.scores)
+            return average, self.scores - average
+        both = np.column_stack([self.y, self._adjustments(repetition)])
+        if self.fixed_controls is not None:
+            both = self.fixed_controls.remove(both, self.assignment.regression_weights)
+        return regression_scores(both[:, 0], self.assignment, both[:, 1:])
+
+    def mean(self, scores: Floats) -> Estimate:
+        return Scores(scores, self.assignment, fixed=self.fixed_controls).estimate(self.se == "published")
+
+    def control_means(self, members: Floats) -> Floats:
+        """Each group's mean untreated outcome, with controls weighted to stand for the whole group."""
+        weight = self.design.weighted((1 - self.assignment.d) / (1 - self.assignment.p))
+        total = weight @ members
+        return (weight * self.y) @ members / np.where(total > 0, total, np.nan)
+
+    def with_controls(self, columns: Floats) -> "EffectRows":
+        return replace(self, controls=np.hstack([columns, self.controls]))
+
+    def _adjustments(self, repetition: Repetition) -> Floats:
+        if not self.baseline_as_control:
+            return self.controls
+        baseline = repetition.baseline[self.positions]
+        return np.hstack([self.controls, baseline - baseline.mean(axis=0)])

@@ -1,0 +1,100 @@
+"""Growing a causal forest: centring, refinement and the trees."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from hte_dask.base.arrays import Floats
+from hte_dask.base.errors import InputError
+from hte_dask.base.seeds import derive_seed, generator
+from hte_dask.base.tasks import TaskMap
+from hte_dask.causal.nuisances import cross_fit_target
+from hte_dask.causal.scores import Nuisances, average_effects
+from hte_dask.causal.strata import stratum_effects
+from hte_dask.causal.trial import Trial
+from hte_dask.data.study import Study
+from hte_dask.estimators.forest.grown import GrownForest, Growth, load_kernels, require_units
+from hte_dask.estimators.single_fit import result_fields
+from hte_dask.forest.kernels.records import EFFECT, TREATMENT
+from hte_dask.forest.problem import Response
+from hte_dask.forest.refinement import find_refinement
+from hte_dask.forest.settings import ForestSettings
+from hte_dask.forest.stored import grow_forest
+from hte_dask.learners.base import Learner
+from hte_dask.learners.sample import Sample
+
+CENTRING_FOLDS = 5
+TARGET_OF_SPLIT = {"effect": EFFECT, "propensity": TREATMENT}
+_FEWEST_PILOT_TREES = 50
+
+
+@dataclass(frozen=True)
+class CausalGrowth:
+    """See `CausalForest`. `learners` may hold one of the "outcome" or the "propensity", in place of a forest."""
+
+    growth: Growth
+    split: str
+    orthogonalize: bool
+    refine: bool
+    learners: dict[str, Learner]
+
+
+@dataclass(frozen=True, eq=False)
+class CausalFit:
+    """The forest, its training rows with their propensity and expected outcome, and the covariates it favoured."""
+
+    grown: GrownForest
+    trial: Trial
+    expected: Floats
+    favoured: list[str]
+
+    def nuisances(self, effects: Floats) -> Nuisances:
+        """Given the out-of-bag `effects` of the training rows."""
+        return Nuisances.of_effect(effects, self.expected, self.trial.assignment.unbounded)
+
+    def averages(self, effects: Floats, terms: list[str], notes: list[str]) -> dict[str, Any]:
+        """The fields of a result with these average effects."""
+        study, assignment = self.grown.study, self.trial.assignment
+        estimate = average_effects(self.trial.sample.y, assignment, self.nuisances(effects)).only(*terms)
+        method = f"AIPW scores from {self.grown.forest.n_trees:,} trees, seed {self.grown.seed}."
+        title = f"Causal forest: effect of {assignment.contrast} on {study.roles['Y']}"
+        return {"title": title} | result_fields(study, study.train, assignment, estimate, [*notes, method])
+
+
+def grow_causal(study: Study, options: CausalGrowth, seed: int, run: TaskMap) -> CausalFit:
+    centres = options.orthogonalize and options.split == "effect"
+    if study.design.weights is not None and not centres:
+        raise InputError("`weights` need the default `split` and `orthogonalize`.")
+    for arm, name in ((1, "treated "), (0, "control ")):
+        require_units(study, study.train & (study.d == arm), name)
+    load_kernels()
+    trial, settings = Trial.of(study).take(study.train), options.growth.settings
+    sample, d = trial.sample, trial.d
+    pilot = replace(settings, n_trees=max(settings.n_trees // 4, _FEWEST_PILOT_TREES))
+
+    def held_out(name: str, target: Sample) -> Floats:
+        if learner := options.learners.get(name):
+            return cross_fit_target(
+                target, trial.draw_folds(CENTRING_FOLDS, generator(seed, "folds")), learner, name, seed, run
+            )
+        plain, response = ForestSettings(pilot.n_trees, mtry=settings.mtry), Response.mean(target.y, target.weights)
+        return grow_forest(target.X, response, plain, derive_seed(seed, name), run, clusters=target.units).predict(
+            None, run
+        )
+
+    if trial.assignment.source == "share":
+        trial = replace(trial, assignment=trial.assignment.with_estimate(held_out("propensity", trial.treatments)))
+    y, w_residual = sample.y, d - trial.assignment.unbounded
+    if trial.design.strata is not None and getattr(options.learners.get("outcome"), "targets", "any") == "any":
+        strata = stratum_effects(trial)
+        y = y - strata.offsets
+        sample = replace(sample, y=y - strata.average * w_residual, binary=False)
+    expected, refinement = held_out("outcome", sample), None
+    if centres:
+        response = Response.slope(y - expected, w_residual, weights=sample.weights)
+        if options.refine and settings.mtry is None:
+            refinement = find_refinement(sample.X, response, pilot, seed, run, sample.units)
+    else:
+        response = Response.slope(y, d, TARGET_OF_SPLIT[options.split])
+    grown = GrownForest.grow(study, response, options.growth, seed, run, refinement)
+    favoured = [study.encoder.features[at].covariate for at in refinement.favoured] if refinement else []
+    return CausalFit(grown, trial, expected, list(dict.fromkeys(favoured)))

@@ -1,0 +1,138 @@
+"""What `cate`, `tmle`, `causal_forest` and `cre` share: running one fit, and the core of its result."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from hte_dask.analysis.records import Repetition
+from hte_dask.analysis.sources import HeldOut
+from hte_dask.base.arrays import Floats, Ints, Mask
+from hte_dask.base.seeds import Key, resolve_seed
+from hte_dask.base.tasks import TaskMap
+from hte_dask.causal.assignment import Assignment
+from hte_dask.causal.diagnostics import diagnose, diagnose_attrition, diagnose_estimate
+from hte_dask.causal.scores import Nuisances, aipw_scores
+from hte_dask.causal.trial import Trial
+from hte_dask.data.columns import propensities
+from hte_dask.data.study import Study
+from hte_dask.engine.progress import say
+from hte_dask.engine.tasks import run_tasks
+from hte_dask.engine.workers import open_workers
+from hte_dask.learners.base import Learner
+from hte_dask.learners.builtin import warm_up_forests
+from hte_dask.results.result import Result, table_of
+from hte_dask.stats.estimate import Estimate
+
+EFFECTS_NOTE = "ate is the average effect, att that on the treated and atc that on the controls."
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class FitResult(Result):
+    """An estimator's table, and what further analyses need.
+
+    Attributes
+    ----------
+    rows
+        Per-row output, under the caller's index.
+    seed
+        The seed that repeats this result.
+    held_out
+        The effects that `gates` and the other analyses work on.
+    refit
+        Fits another study in the same way, given it, a seed and the workers.
+    """
+
+    rows: pd.DataFrame
+    seed: int
+    held_out: HeldOut
+    refit: Callable[[Study, int, TaskMap], "FitResult"] | None = None
+
+    @property
+    def study(self) -> Study:
+        return self.held_out.study
+
+
+Found = TypeVar("Found", bound=FitResult)
+
+
+def run_fit(
+    fit: Callable[[Study, int, TaskMap], Found],
+    study: Study,
+    learners: Iterable[Learner],
+    seed: int | None,
+    n_cores: int | None,
+    client: Any,
+    progress: bool,
+) -> Found:
+    seed = resolve_seed(seed)
+    # Opened here so that the steps between the tasks also do their sums on one thread, whatever the cores.
+    with open_workers(n_cores, client):
+        say(study.account(), progress)
+        warm_up_forests(learners, partial(say, enabled=progress))
+        return replace(fit(study, seed, partial(run_tasks, n_cores=n_cores, client=client)), refit=fit)
+
+
+def result_fields(
+    study: Study,
+    rows: Mask,
+    assignment: Assignment,
+    estimate: Estimate,
+    notes: Sequence[str],
+    cautions: Sequence[str] = (),
+    **columns: Any,
+) -> dict[str, Any]:
+    """The table, notes and cautions of an `estimate` from the `rows`, whose `assignment` is given."""
+    design, missing = (
+        diagnose(study, rows, study.y, assignment),
+        diagnose_attrition(study, rows, study.y, Assignment.of(study)),
+    )
+    terms = [term._replace(outcome=study.roles["Y"], arm=assignment.arms[1]) for term in estimate.terms]
+    outside = len(study.y) - study.train.sum()
+    left_out = [f"{outside:,} more rows are outside the two arms or `train_idx`, or have no weight."] * bool(outside)
+    return table_of(estimate.named(terms), **columns) | {
+        "notes": (*notes, *design.notes, *left_out, *missing.notes),
+        "cautions": (*design.cautions, *missing.cautions, *diagnose_estimate(estimate, assignment.design), *cautions),
+    }
+
+
+def held_out_effects(
+    study: Study,
+    rows: Mask,
+    trial: Trial,
+    nuisances: Nuisances,
+    folds: Ints,
+    seed: int,
+    method: str,
+    one_split: bool = True,
+) -> HeldOut:
+    """From the `trial` of the study's `rows`, their held-out predictions and their folds."""
+    ite, baseline, fold = np.zeros((3, len(rows)))
+    ite[rows], fold[rows] = nuisances.effect, folds
+    baseline[rows] = trial.p * nuisances.treated + (1 - trial.p) * nuisances.untreated
+    estimated = None
+    if trial.assignment.source == "estimated":
+        estimated = (
+            trial.assignment,
+            aipw_scores(trial.sample.y, trial.assignment, nuisances.untreated, nuisances.treated),
+        )
+    return HeldOut(
+        study=study,
+        method=method,
+        rows=rows,
+        repetitions=[Repetition(Key(seed, 0), ite, fold.astype(np.intp), baseline[:, None])],
+        K=int(folds.max()) + 1,
+        one_split=one_split,
+        estimated=estimated,
+    )
+
+
+def known_propensities(study: Study, frame: pd.DataFrame) -> Floats:
+    """The study's `prop_score` in new rows; NaN where they do not have it."""
+    known = study.roles["prop_score"]
+    if known is None or (isinstance(known, str) and known not in frame.columns):
+        return np.full(len(frame), np.nan)
+    return propensities(frame, known, np.zeros(len(frame), bool))

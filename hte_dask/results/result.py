@@ -1,0 +1,70 @@
+"""Estimates as a table."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from hte_dask.base.arrays import Floats
+from hte_dask.results.table import Table, format_cells
+from hte_dask.stats.estimate import Estimate, Term
+from hte_dask.stats.testing import critical_value, p_values
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Result(Table):
+    """Estimates with standard errors; `table_of` gives the fields.
+
+    `frame` has `term`, `estimate` and `std_error`, and may have more columns. Tests and intervals use Student's t
+    with each term's `dof`, which is infinite without clusters. A ratio's `std_error` is that of the ratio itself.
+    """
+
+    terms: tuple[Term, ...]
+    dof: Floats
+
+    def tidy(self, level: float = 0.95) -> pd.DataFrame:
+        """`term, estimate, std_error, statistic, p_value, conf_low, conf_high`, then any further columns."""
+        estimate, std_error = (self.frame[name].to_numpy(dtype=float) for name in ("estimate", "std_error"))
+        ratio = np.array([term.ratio for term in self.terms], bool)
+        with np.errstate(all="ignore"):
+            centre = np.where(ratio, np.log(estimate), estimate)
+            spread = np.where(ratio, std_error / estimate, std_error)
+            statistic = centre / spread
+            margin = critical_value(level, self.dof) * spread
+            low, high = (np.where(ratio, np.exp(end), end) for end in (centre - margin, centre + margin))
+        first = ["term", "estimate", "std_error"]
+        inference = self.frame[first].assign(
+            statistic=statistic, p_value=p_values(statistic, self.dof), conf_low=low, conf_high=high
+        )
+        return pd.concat([inference, self.frame.drop(columns=first)], axis="columns")
+
+    def display(self) -> pd.DataFrame:
+        shown = format_cells(self.tidy().drop(columns="statistic"))
+        shown.insert(3, "95% interval", shown.pop("conf low") + " to " + shown.pop("conf high"))
+        labels = [name for name in self.frame.select_dtypes(exclude="number").columns if name != "term"]
+        return shown[[*labels, *shown.columns.drop(labels)]].replace("n/a to n/a", "n/a")
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Each estimate with its 95% interval. Ratios, which have another scale, are left out."""
+        from hte_dask.results.plots import plot_ranges
+
+        return plot_ranges(self.tidy()[[not term.ratio for term in self.terms]], ax, title=self.title)
+
+    @property
+    def groups(self) -> list[bool]:
+        """Which rows are those of one sorted group."""
+        return [term.group is not None for term in self.terms]
+
+
+def table_of(estimate: Estimate, **columns: Any) -> dict[str, Any]:
+    """The `frame`, `terms` and `dof` of a `Result`, with any further `columns`."""
+    numbers = {
+        "term": [term.name for term in estimate.terms],
+        "estimate": estimate.values,
+        "std_error": estimate.std_error,
+    }
+    return {"frame": pd.DataFrame(numbers | columns), "terms": estimate.terms, "dof": estimate.term_dof}
