@@ -93,7 +93,9 @@ def find_levels(column: pd.Series, labels: Sequence[str], wanted: Iterable[Any])
     for at, (label, code) in enumerate(zip(labels, codes_of(column, labels), strict=True)):
         for key in {label_key(label), label_key(own.get(code, label))}:
             by_label.setdefault(key, []).append(at)
-        by_code.setdefault(code, []).append(at)
+        # A label that is no number has the code NaN, which must not match other such text.
+        if not pd.isna(code):
+            by_code.setdefault(code, []).append(at)
     return [
         by_label.get(label_key(text)) or by_code.get(text) or by_code.get(parse_number(text), [])
         for text in map(label_text, wanted)
