@@ -125,7 +125,7 @@ def with_missing_codes(frame: pd.DataFrame, codes: dict[str, list[str]]) -> pd.D
 def with_codebooks_of(frame: pd.DataFrame, *sources: pd.DataFrame | pd.Series) -> pd.DataFrame:
     """The frame with what is known about `sources`, such as the frames that its columns were taken from."""
     parts: dict[str, Any] = {}
-    for source in sources:
+    for source in (frame, *sources):
         for key, part in source.attrs.get(_KEY, {}).items():
             parts[key] = parts.get(key, {}) | part
     return _with(frame, **parts) if parts else frame

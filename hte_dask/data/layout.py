@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 import pandas as pd
@@ -52,18 +53,19 @@ def require_header(rows: Sequence[Sequence[Any]], source: Source) -> None:
 
 def number_marks(rows: list[list[str]], source: Source) -> tuple[str, str | None]:
     """The decimal and the thousands mark: as given, or else where some cell can be read in only one way."""
-    cells = {cell.strip().lstrip("+-") for row in rows for cell in row}
+    columns = [{cell.strip().lstrip("+-") for cell in cells} for cells in zip_longest(*rows, fillvalue="")]
 
-    def seen(pattern: str) -> bool:
-        return any(re.fullmatch(pattern, cell) for cell in cells)
+    def seen(pattern: str) -> int:
+        return sum(any(map(re.compile(pattern).fullmatch, cells)) for cells in columns)
 
-    def shows_decimal(mark: str, other: str) -> bool:
+    def shows_decimal(mark: str, other: str) -> int:
         # 1,234 and 1.234 could each be a thousand, so they show nothing.
         return seen(
             rf"(?![1-9]\d{{0,2}}[{mark}]\d{{3}}$)(\d+|\d{{1,3}}([{other}\s]\d{{3}})+)[{mark}]\d+([eE][-+]?\d+)?"
         )
 
-    comma = source.thousands == "." or (shows_decimal(",", ".") and not shows_decimal(".", ","))
+    # Most columns decide, since codes such as 1.10 have a point whatever the numbers have.
+    comma = source.thousands == "." or shows_decimal(",", ".") > shows_decimal(".", ",")
     decimal = source.decimal or ("," if comma else ".")
     marks = (
         mark for mark in ",.' \xa0\u202f" if mark != decimal and seen(rf"\d{{1,3}}([{mark}]\d{{3}})+[{decimal}]\d+")

@@ -82,6 +82,8 @@ def _cells(column: RObject, n_rows: int) -> Any:
     if column.kind == Kind.CHARACTER:
         cells = pd.Series(_decoded(column.value), dtype="str")
     elif "integer64" in classes:
+        if column.from_text:
+            raise InputError("R spoils integer64 when it saves with ascii = TRUE. Save it again without.")
         # bit64 keeps the integer's bits in a double's place.
         bits = column.value.view(np.int64)
         cells = pd.Series(pd.arrays.IntegerArray(bits, bits == np.iinfo(np.int64).min))

@@ -70,6 +70,8 @@ class RObject:
     kind: Kind
     value: Any = None
     attributes: dict[str, "RObject"] = field(default_factory=dict)
+    # A file saved with ascii = TRUE keeps 16 digits of a number, not its bits.
+    from_text: bool = False
 
     def get(self, attribute: str, default: Any = ()) -> Any:
         found = self.attributes.get(attribute)
@@ -134,7 +136,7 @@ class _Parser:
     def item(self, flags: int | None = None, depth: int = 0, n_columns: int = 0) -> RObject:
         """The next object. `n_columns` is the width of the data frame that it may be the first column of."""
         flags = self.integer() if flags is None else flags
-        found = RObject(kind := Kind(flags & 0xFF))
+        found = RObject(kind := Kind(flags & 0xFF), from_text=self.is_text)
         if kind == Kind.REFERENCE:
             return self.references[(flags >> 8 or self.integer()) - 1]
         if kind in _LINKED:

@@ -75,7 +75,8 @@ def codes_apart(labels: Mapping[float, str], values: Floats) -> set[float]:
     negative, scale = [code for code in rest if code < 0], [code for code in rest if code >= 0]
     for at in range(2, len(scale)):
         gap, steps = scale[at] - scale[at - 1], np.diff(scale[:at])
-        reserved = _is_reserved(scale[at]) and gap > steps.max() and all(map(_is_reserved, scale[at:]))
+        # A lone 7 is more likely the days of a week.
+        reserved = gap > steps.max() and all(map(_is_reserved, scale[at:])) and max(labels) > 7
         if reserved or (at > 2 and steps.max() == 1 and gap > 3 * at):
             apart |= suspects.intersection(scale[at:])
             scale = scale[:at]

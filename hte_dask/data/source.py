@@ -2,6 +2,7 @@
 
 import tempfile
 import zipfile
+from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -63,6 +64,8 @@ class Source:
             with self.path.open("rb") as file:
                 yield file
             return
+        # Measured first, which is quicker than filling the disk.
+        deque(self.blocks(), maxlen=0)
         with tempfile.TemporaryFile() as unpacked:
             unpacked.writelines(self.blocks())
             unpacked.seek(0)

@@ -26,6 +26,7 @@ _SPACES = re.compile(r'("[^"]*")|^[ \t]+|[ \t]+(?=\r|$)|([ \t])[ \t]*', re.MULTI
 
 
 def read_delimited(source: Source) -> pd.DataFrame:
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * _HEAD_CHARACTERS))
     lines = _first_lines(source)
     separator, aligned = _separator(lines[source.skip_rows or 0 :], source)
     reader = csv.reader(map(_single_spaced, lines) if aligned else lines, delimiter=separator)
@@ -82,10 +83,8 @@ def _separator(lines: list[str], source: Source) -> tuple[str, bool]:
 
 def _regularity(lines: list[str], separator: str) -> tuple[int, int]:
     """How many rows share the commonest width above one, and that width."""
-    with suppress(csv.Error):  # A wrong separator can make one cell longer than the module allows.
-        widths = Counter(len(row) for row in csv.reader(lines, delimiter=separator) if len(row) > 1)
-        return max(((count, width) for width, count in widths.items()), default=(0, 0))
-    return 0, 0
+    widths = Counter(len(row) for row in csv.reader(lines, delimiter=separator) if len(row) > 1)
+    return max(((count, width) for width, count in widths.items()), default=(0, 0))
 
 
 def _single_spaced(text: str) -> str:

@@ -18,6 +18,7 @@ from hte_dask.data.values import MISSING_CODES, READ_HINT
 
 # A cell with content; one that only has a format closes its own tag.
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)(\d+)"[^>]*(?<!/)>(?=<[^/])')
+_ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _BYTES_PER_CELL = 100
 
 
@@ -29,8 +30,9 @@ def read_workbook(source: Source) -> pd.DataFrame:
         file.seek(0)
         book, tables = CalamineWorkbook.from_filelike(file), {}
         for name in _wanted_sheets(book, source.sheet):
-            if archive is not None and "xl/workbook.xml" in archive.namelist():
-                _check_span(name, *_filled_in_xlsx(archive, name))
+            for part, filled in (("xl/workbook.xml", _filled_in_xlsx), ("content.xml", _filled_in_ods)):
+                if archive is not None and part in archive.namelist():
+                    _check_span(name, *filled(archive, name))
             if len(rows := _rows(book, name)) > 1 and len(rows[0]) > 1:
                 tables[name] = rows
     if len(tables) != 1:
@@ -56,14 +58,6 @@ def _wanted_sheets(book: CalamineWorkbook, sheet: str | int | None) -> list[str]
 
 def _rows(book: CalamineWorkbook, name: str) -> list[list[Any]]:
     sheet = book.get_sheet_by_name(name, load_merged_cells=False)
-    rows: set[int] = set()
-    columns: set[int] = set()
-    for at, row in enumerate(sheet.iter_rows(empty_as_none=True, preserve_errors=True) if sheet.height else ()):
-        if row.count(None) < len(row):
-            rows.add(at + 1)
-            if len(columns) < len(row):
-                columns.update(position + 1 for position, cell in enumerate(row) if cell is not None)
-    _check_span(name, rows, columns)
     cells = sheet.to_python(skip_empty_area=False, preserve_errors=True)
     return [[_value(cell) for cell in row] for row in cells]
 
@@ -104,6 +98,30 @@ def _filled_in_xlsx(archive: zipfile.ZipFile, name: str) -> tuple[set[int], set[
                 columns.update(letters)
                 rows.update(numbers)
     return set(map(int, rows)), {sum((c - 64) * 26**at for at, c in enumerate(text[::-1])) for text in columns}
+
+
+def _filled_in_ods(archive: zipfile.ZipFile, name: str) -> tuple[set[int], set[int]]:
+    """As `_filled_in_xlsx`, in a format that writes a run of like rows or cells once, with its length."""
+    rows: set[int] = set()
+    columns: set[int] = set()
+    n_rows, sheet = 0, None
+    with archive.open("content.xml") as xml:
+        for event, element in ElementTree.iterparse(xml, ("start", "end")):
+            if event == "start" and element.tag == f"{_ODS}table":
+                sheet = element.get(f"{_ODS}name")
+            elif event == "end" and element.tag == f"{_ODS}table-row":
+                if sheet == name:
+                    n_columns, height = 0, int(element.get(f"{_ODS}number-rows-repeated", 1))
+                    for cell in element:
+                        width = int(cell.get(f"{_ODS}number-columns-repeated", 1))
+                        if any(key.endswith("}value-type") for key in cell.attrib):
+                            limits.check_file_table(n_rows + height, n_columns + width, so_far=True)
+                            rows.update(range(n_rows + 1, n_rows + height + 1))
+                            columns.update(range(n_columns + 1, n_columns + width + 1))
+                        n_columns += width
+                    n_rows += height
+                element.clear()
+    return rows, columns
 
 
 def _whole_tags(xml: IO[bytes]) -> Iterator[bytes]:

@@ -1,0 +1,36 @@
+# Writes classes.rds, classes_ascii.rds, models.RData, no_frame.RData and trial.sas7bdat. All values are made up.
+library(haven)
+library(bit64)
+plain <- data.frame(y = c(1.5, 2, 0.25, 4), d = c(0L, 1L, 0L, 1L))
+f <- plain
+f$big <- as.integer64(c(NA, "9007199254740993", "9007199254740992", "-5"))
+f$works <- labelled(c(1, 2, 2, tagged_na("a")), c(Yes = 1, No = 2, Refused = tagged_na("a")), label = "Has a job")
+f$sex <- labelled(c("M", "F", "F", "M"), c(Male = "M", Female = "F"))
+f$declared <- labelled_spss(c(10, 20, -9, 98), na_values = -9, na_range = c(90, Inf))
+f$date <- as.Date("1970-01-02") + c(NA, 0, 1, 2)
+f$time <- as.POSIXct("1970-01-01 19:00", tz = "America/New_York") + 21600 * c(NA, 0, 1, 2)
+f$clock <- hms::hms(hours = c(0, 6, 12, 18))
+f$minutes <- as.difftime(c(5, 10, 15, 20), units = "mins")
+f$scaled <- scale(c(1, 1, 3, 3), scale = FALSE)
+f$sequence <- 1:4
+f$deferred <- as.character(c(NA, 2L, 3L, 4L))
+f$latin <- iconv(c("gr\u00f6\u00dfe", "a b", NA, ""), "UTF-8", "latin1")
+f$with_na <- addNA(factor(c("a", NA, "b", "a")))
+f$ordered <- factor(c("high", "low", NA, "mid"), c("low", "mid", "high"), ordered = TRUE)
+f$mystery <- structure(c(1, 2, 3, 4), class = "mystery")
+f$wide <- matrix(1:8, 4)
+f$listed <- as.list(1:4)
+saveRDS(f, "classes.rds", compress = "xz")
+saveRDS(f, "classes_ascii.rds", ascii = TRUE, version = 2)
+
+model <- glm(d ~ y, binomial, plain)
+compiled <- compiler::cmpfun(function(x, ...) for (i in x) if (i > 1) print(function(z) z))
+bytes <- as.raw(1:3)
+stats <- as.environment("package:stats")
+trial <- data.table::as.data.table(plain)
+save(model, compiled, bytes, stats, trial, file = "models.RData", compress = "bzip2")
+Z <- matrix(0, 4, 3)
+save(Z, compiled, file = "no_frame.RData")
+
+attr(plain$y, "label") <- "Income"
+write_sas(cbind(plain, date = f$date), "trial.sas7bdat")
