@@ -74,7 +74,7 @@ class Encoder:
         """The column with the fit's spelling of a level that it gives as a code: 1 for "north", or for "01"."""
         levels = self.levels[name] or ()
         rows, labels = values.labels_of(column)
-        known, uses = set(map(values.label_key, levels)), Counter(self.codes[name])
+        known, uses = set(map(values.label_key, levels)), Counter(filter(pd.notna, self.codes[name]))
         by_code = {code: level for code, level in zip(self.codes[name], levels, strict=True) if uses[code] == 1}
         # Another file may give the same code to another label, so only bare codes are looked up.
         respelt = [

@@ -188,7 +188,8 @@ def _spelling_matters(text: pa.ChunkedArray, numbers: pa.ChunkedArray) -> bool:
     """Whether the column may hold codes that numbers would spoil: 007, 1.1 beside 1.10, or twenty digits."""
     low, high = (bound.as_py() for bound in pc.min_max(numbers).values())
     whole = numbers.type == pa.int64()
-    if max(-low, high) >= 2**53 and (numbers.null_count or not whole) and _is_whole(text):
+    rounded = max(-low, high) >= 2**53 and (numbers.null_count or not whole)
+    if rounded and pc.any(pc.match_substring_regex(text, r"^[-+]?\d{16,}$")).as_py():
         return True
     if low < 0 and low % 1:  # No code is a negative fraction.
         return False

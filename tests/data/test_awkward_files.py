@@ -51,7 +51,7 @@ def test_identifiers_that_differ_as_text_stay_apart(tmp_path, kind, marks):
     assert hd.read_data(path, categorical=["village"])["village"][:59].tolist() == data["village"][:59].tolist()
     for source in (path, frame_from_bytes(frame_to_bytes(hd.read_data(path)))):
         study = study_of(source, se_cluster_id="village", train_idx="inside")
-        assert study.train_clusters.tolist() == [at // 2 for at in range(59)]
+        assert study.design.clusters[:59].tolist() == [at // 2 for at in range(59)]
 
 
 @given(

@@ -72,7 +72,7 @@ def test_one_labelled_frame_gives_one_result_in_every_format(tmp_path_factory, y
             np.testing.assert_array_equal(study.y, np.array([1, 0, np.nan])[answer], ending)
             np.testing.assert_array_equal(study.d, d, ending)
             np.testing.assert_allclose(study.X, np.c_[frame["x"], region[:, None] == [2, 3, 0, 1]], 1e-14, 0, ending)
-            assert study.clusters.tolist() == [at % 20 for at in range(60)] and study.arms == ("placebo", "drug")
+            assert study.design.clusters.tolist() == [at % 20 for at in range(60)] and study.arms == ("placebo", "drug")
 
 
 @pytest.mark.parametrize(
@@ -206,6 +206,12 @@ def test_new_rows_may_give_codes_for_labels(tmp_path):
     study = load_study("y", "d", ["region", "age", "site"], data)
     for new_rows in (path, frame.astype({"site": int})):
         np.testing.assert_array_equal(study.encoder.transform(new_rows), study.X)
+
+
+def test_a_new_label_is_not_taken_for_the_one_level_without_a_code():
+    study = load_study("y", "d", ["v"], trial(v=["1", "2", "many"]).astype({"v": "category"}))
+    with pytest.warns(UserWarning, match="never saw: 'few'"):
+        assert not study.encoder.transform({"v": ["few"]}).any()
 
 
 @pytest.mark.parametrize(
