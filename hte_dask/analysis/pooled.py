@@ -13,6 +13,7 @@ from hte_dask.analysis.stored import damage_report
 from hte_dask.base.arrays import Floats
 from hte_dask.causal.diagnostics import diagnose_estimate
 from hte_dask.results.result import Result, table_of
+from hte_dask.stats.clusters import ENOUGH_CLUSTERS
 from hte_dask.stats.estimate import Estimate, Term
 from hte_dask.stats.groups import row_patterns
 from hte_dask.stats.testing import JointTest, equality_test
@@ -78,6 +79,8 @@ def pooled_errors(done: Pass, terms: Sequence[Term], rows: Rows) -> Floats:
     if rows.se == "published" or not ranked.any():
         return done.pooled.mean_error
     errors = done.pooled.adjusted_error(source.K, np.array([term.tests_ranking for term in terms]))
+    # With few clusters the errors vary between repetitions in any case, which the degrees of freedom allow for.
+    errors = np.where(~ranked & (done.pooled.dof < ENOUGH_CLUSTERS), done.pooled.mean_error, errors)
     # Each of two folds ranks the other, which at worst doubles the variance.
     return errors * np.sqrt(1 + (ranked & (isinstance(source, HeldOut) and source.one_split)))
 

@@ -1,9 +1,9 @@
 """What an analysis can be given: a fit, a store's path, or the result of any estimator."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import reduce
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
 from typing import Any
 
 from hte_dask.analysis.records import Repetition
@@ -25,8 +25,10 @@ class HeldOut:
     ----------
     rows
         The rows that have one.
-    K
-        The number of folds.
+    repetition
+        Makes the repetition of each number, when it is first analysed.
+    M, K
+        The numbers of repetitions and of folds.
     one_split
         Whether each row helped to predict the others, and no second split shows how much that matters.
     estimated
@@ -38,7 +40,8 @@ class HeldOut:
     study: Study
     method: str
     rows: Mask
-    repetitions: Sequence[Repetition] = field(default_factory=list)
+    repetition: Callable[[int], Repetition] | None = None
+    M: int = 1
     K: int = 1
     one_split: bool = False
     estimated: tuple[Assignment, Floats] | None = None
@@ -46,9 +49,10 @@ class HeldOut:
 
     predicts_effects = True
 
-    @property
-    def M(self) -> int:
-        return len(self.repetitions)
+    @cached_property
+    def repetitions(self) -> list[Repetition]:
+        assert self.repetition is not None
+        return [self.repetition(number) for number in range(self.M)]
 
     def reduce(self, steps: Sequence[Step]) -> Reduction:
         return Reduction([reduce(Pooled.merge, map(Pooled.of, map(step, self.repetitions))) for step in steps], [])

@@ -8,10 +8,11 @@ import numpy as np
 from hte_dask.base.errors import InputError, unknown_name
 from hte_dask.base.seeds import derive_seed
 from hte_dask.causal.scores import Nuisances, aipw_scores
-from hte_dask.causal.strata import stratum_effects
+from hte_dask.causal.strata import rough_effect, stratum_effects
 from hte_dask.causal.trial import Query, Trial
 from hte_dask.learners.base import Learner
 from hte_dask.learners.builtin import ForestLearner
+from hte_dask.learners.sample import Sample
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,17 @@ class Metalearner:
         return Nuisances(effect, *outcomes)
 
 
+def net_of_average_effect(trial: Trial, learner: Learner) -> Sample:
+    """The outcome with the same mean given the covariates, but which no longer tells a `learner` its rows' arms.
+
+    Those say something about the other folds' arms, and so would bias an analysis that adjusts for the prediction.
+    A probability is left alone, to keep its logistic models.
+    """
+    if trial.sample.binary or learner.targets != "any":
+        return trial.sample
+    return replace(trial.sample, y=trial.sample.y - rough_effect(trial) * (trial.d - trial.p))
+
+
 def _t_learner(meta: Metalearner, trial: Trial, query: Query, seed: int) -> Nuisances:
     untreated, treated = (
         meta.learner.predict(trial.sample.take(trial.d == arm), query.X, derive_seed(seed, arm)) for arm in (0, 1)
@@ -94,7 +106,8 @@ def _x_learner(meta: Metalearner, trial: Trial, query: Query, seed: int) -> Nuis
 
 
 def _r_learner(meta: Metalearner, trial: Trial, query: Query, seed: int) -> Nuisances:
-    baseline, held_out = meta.learner.predict_held_out(trial.sample, query.X, derive_seed(seed, "outcome"))
+    outcomes = net_of_average_effect(trial, meta.learner)
+    baseline, held_out = meta.learner.predict_held_out(outcomes, query.X, derive_seed(seed, "outcome"))
     residuals = replace(trial.sample, y=trial.sample.y - held_out, binary=False)
     w_residual = trial.d - trial.p
     seed = derive_seed(seed, "effect")

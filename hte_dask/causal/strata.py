@@ -24,6 +24,17 @@ class StratumEffects(NamedTuple):
         return 0.0 if strata is None else np.append(self.levels, 0)[np.minimum(strata, len(self.levels))]
 
 
+def rough_effect(trial: Trial) -> float:
+    """The slope of the outcome on d - p, within any strata."""
+    design, contrast = trial.design, trial.d - trial.p
+    strata, weights = (
+        np.zeros(len(contrast), int) if design.strata is None else design.strata,
+        design.weighted(np.ones(len(contrast))),
+    )
+    within = weights * (contrast - level_means(contrast, strata, weights)[strata])
+    return float(within @ (trial.sample.y - trial.sample.y.mean()) / (within @ contrast or np.inf))
+
+
 def stratum_effects(trial: Trial) -> StratumEffects:
     """A row's offset is the mean residual of its stratum's other units, shrunk by how well that predicts.
 
@@ -33,8 +44,7 @@ def stratum_effects(trial: Trial) -> StratumEffects:
     sample, design, contrast = trial.sample, trial.design, trial.d - trial.p
     strata, weights = design.strata, design.weighted(np.ones(len(contrast)))
     assert strata is not None
-    within = weights * (contrast - level_means(contrast, strata, weights)[strata])
-    average = float(within @ sample.y / (within @ contrast or np.inf))
+    average = rough_effect(trial)
     residual = sample.y - average * contrast
     residual -= design.mean(residual)
     X = Preprocessor.fit(sample.X)(sample.X).clip(-3, 3)

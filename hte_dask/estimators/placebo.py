@@ -123,10 +123,16 @@ def _refit_once(refit: Any, study: Study, seed: int) -> pd.DataFrame:
 
 
 def _refit_ensemble(options: EnsembleOptions, M: int, study: Study, seed: int) -> pd.DataFrame:
-    repetitions = list(map(Ensemble.of(study, options).repetition, (Key(seed, m) for m in range(M))))
-    return summary(
-        HeldOut(study=study, method="a placebo", rows=study.counted, repetitions=repetitions, K=options.K)
-    ).tidy()
+    ensemble = Ensemble.of(study, options)
+    fit = HeldOut(
+        study=study,
+        method="a placebo",
+        rows=study.counted,
+        repetition=lambda m: ensemble.repetition(Key(seed, m)),
+        M=M,
+        K=options.K,
+    )
+    return summary(fit).tidy()
 
 
 def _tabulate(tables: list[pd.DataFrame], title: str, seed: int) -> Placebo:

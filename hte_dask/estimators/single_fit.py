@@ -26,6 +26,7 @@ from hte_dask.learners.base import Learner
 from hte_dask.learners.builtin import warm_up_forests
 from hte_dask.results.result import Result, table_of
 from hte_dask.stats.estimate import Estimate
+from hte_dask.stats.groups import centre_within
 
 EFFECTS_NOTE = "ate is the average effect, att that on the treated and atc that on the controls."
 
@@ -107,27 +108,42 @@ def held_out_effects(
     folds: Ints,
     seed: int,
     method: str,
-    one_split: bool = True,
+    rank: Callable[[], Floats] | None = None,
 ) -> HeldOut:
-    """From the `trial` of the study's `rows`, their held-out predictions and their folds."""
-    ite, baseline, fold = np.zeros((3, len(rows)))
-    ite[rows], fold[rows] = nuisances.effect, folds
-    baseline[rows] = trial.p * nuisances.treated + (1 - trial.p) * nuisances.untreated
-    estimated = None
-    if trial.assignment.source == "estimated":
-        estimated = (
-            trial.assignment,
-            aipw_scores(trial.sample.y, trial.assignment, nuisances.untreated, nuisances.treated),
-        )
+    """From the `trial` of the study's `rows`, their held-out predictions and their folds.
+
+    `rank` gives effects in place of those among the `nuisances`. It is called only when an analysis needs them.
+    """
+    y, assignment, estimated = trial.sample.y, trial.assignment, None
+    if assignment.source == "estimated":
+        estimated = assignment, aipw_scores(y, assignment, nuisances.untreated, nuisances.treated)
+    repetition, n_folds = partial(_repetition, rows, assignment, nuisances, folds, seed, rank), int(folds.max()) + 1
     return HeldOut(
         study=study,
         method=method,
         rows=rows,
-        repetitions=[Repetition(Key(seed, 0), ite, fold.astype(np.intp), baseline[:, None])],
-        K=int(folds.max()) + 1,
-        one_split=one_split,
+        repetition=repetition,
+        K=n_folds,
+        one_split=n_folds > 1,
         estimated=estimated,
     )
+
+
+def _repetition(
+    rows: Mask,
+    assignment: Assignment,
+    nuisances: Nuisances,
+    folds: Ints,
+    seed: int,
+    rank: Callable[[], Floats] | None,
+    number: int,
+) -> Repetition:
+    """A fold's own level is the other folds' noise, which runs against its rows' outcomes; so all get the same."""
+    expected = assignment.p * nuisances.treated + (1 - assignment.p) * nuisances.untreated
+    both, design = np.column_stack([nuisances.effect if rank is None else rank(), expected]), assignment.design
+    levelled, fold = np.zeros((len(rows), 2)), np.zeros(len(rows), np.intp)
+    levelled[rows], fold[rows] = design.mean(both) + centre_within(both, folds, design.weights), folds
+    return Repetition(Key(seed, number), levelled[:, 0], fold, levelled[:, 1:])
 
 
 def known_propensities(study: Study, frame: pd.DataFrame) -> Floats:

@@ -91,29 +91,28 @@ class Ensemble:
         scores, baselines = (np.column_stack([each[:, at] for each in by_learner]) for at in (0, 1))
         seconds = np.reshape([fit.seconds for fit in fits], (-1, count)).sum(axis=0)
 
-        second, rows = self._folds(options.ensemble_folds, generator(*key, "weights"), folds), self._outcome_rows()
-        if options.ensemble_strategy == "average":
-            baseline = weights.plain_mean(baselines)
-        else:
-            baseline = weights.stack_outcomes(self.sample, baselines, rows, second)
-        ite, signal = self._mix_scores(scores, baselines, baseline, folds, second)
+        second = self._folds(options.ensemble_folds, generator(*key, "weights"), folds)
+        ite, baseline, signal = self._mix(scores, baselines, folds, second)
 
+        rows = self._baseline_rows()
         y, mean = self.sample.y[rows], self.study.design.take(rows).mean
         r_squared = 1 - mean((baselines[rows] - y[:, None]) ** 2) / (mean((y - mean(y)) ** 2) or np.nan)
-        kept = {"ensemble": baseline.values[:, None], "all": baselines, "none": baselines[:, :0]}
+        kept = {"ensemble": baseline[:, None], "all": baselines, "none": baselines[:, :0]}
         performance = np.column_stack([r_squared, signal])
         return Repetition(key, ite.values, folds, kept[options.store_baseline], ite.weights, performance, seconds)
 
-    def _outcome_rows(self) -> Mask:
+    def _baseline_rows(self) -> Mask:
         """The rows whose outcome the baseline predicts."""
         return self.study.train
 
-    def _mix_scores(
-        self, scores: Floats, baselines: Floats, baseline: weights.Mix, folds: Ints, second: Ints
-    ) -> tuple[weights.Mix, Floats]:
-        """The mixed prediction, and each learner's `effect_signal`."""
-        values = baseline.values.clip(0, 1) if self.sample.binary else baseline.values
-        return baseline._replace(values=values), np.full(scores.shape[1], np.nan)
+    def _mix(self, scores: Floats, baselines: Floats, folds: Ints, second: Ints) -> tuple[weights.Mix, Floats, Floats]:
+        """The mixed prediction, the mixed baseline, and each learner's `effect_signal`."""
+        if self.options.ensemble_strategy == "average":
+            mix = weights.plain_mean(scores)
+        else:
+            mix = weights.stack_outcomes(self.sample, scores, self.study.train, second)
+        values = mix.values.clip(0, 1) if self.sample.binary else mix.values
+        return mix._replace(values=values), values, np.full(scores.shape[1], np.nan)
 
     def _folds(self, n_folds: int, rng: np.random.Generator, spread: Ints | None) -> Ints:
         study = self.study
@@ -142,27 +141,28 @@ class EffectEnsemble(Ensemble):
         found = self.metalearners[learner].predict(self.trial.take(train), query, seed)
         return np.column_stack([found.effect, found.baseline])
 
-    def _outcome_rows(self) -> Mask:
+    def _baseline_rows(self) -> Mask:
         return self.study.train if self.options.metalearner == "r" else self.study.train & (self.trial.d == 0)
 
-    def _mix_scores(
-        self, scores: Floats, baselines: Floats, baseline: weights.Mix, folds: Ints, second: Ints
-    ) -> tuple[weights.Mix, Floats]:
+    def _mix(self, scores: Floats, baselines: Floats, folds: Ints, second: Ints) -> tuple[weights.Mix, Floats, Floats]:
         """The signal is the t statistic of a learner's score against the trial's evidence."""
-        trial, rows, counted = self.trial, self.study.train, self.study.counted
-        centred = centre_within(
-            scores,
-            folds,
-            None if counted.all() and trial.design.weights is None else trial.design.weighted(1.0 * counted),
+        trial, rows, counted, strategy = (
+            self.trial,
+            self.study.train,
+            self.study.counted,
+            self.options.ensemble_strategy,
         )
-        baselines, assignment = baselines - baselines[counted].mean(axis=0), trial.assignment.take(rows)
-        average_effect, deviations = regression_scores(trial.sample.y[rows], assignment, baselines[rows])
-        agreement = robust_mean(
-            centred[rows] * deviations[:, None], assignment.design.weights, assignment.design.units, published=True
-        )
+        counts = None if counted.all() and trial.design.weights is None else trial.design.weighted(1.0 * counted)
+        centred, within_folds = centre_within(scores, folds, counts), centre_within(baselines, folds, counts)
+        adjustments, assignment = baselines - baselines[counted].mean(axis=0), trial.assignment.take(rows)
+        average_effect, deviations = regression_scores(trial.sample.y[rows], assignment, adjustments[rows])
+        design = assignment.design
+        agreement = robust_mean(centred[rows] * deviations[:, None], design.weights, design.units, published=True)
         signal = agreement.values / np.where(agreement.std_error > 0, agreement.std_error, np.nan)
-        if self.options.ensemble_strategy == "average":
-            return weights.plain_mean(scores), signal
-        if self.options.ensemble_strategy == "cv":
-            return weights.convex_mix(trial, centred, baselines, average_effect, rows, second), signal
-        return weights.unconstrained_mix(trial, scores, centred, baselines, rows, second), signal
+        if strategy == "average":
+            return weights.plain_mean(scores), baselines[counted].mean() + within_folds.mean(axis=1), signal
+        if strategy == "cv":
+            ite = weights.convex_mix(trial, centred, adjustments, average_effect, rows, second)
+        else:
+            ite = weights.unconstrained_mix(trial, scores, centred, adjustments, rows, second)
+        return ite, weights.stack_baselines(trial, within_folds, self._baseline_rows(), second), signal

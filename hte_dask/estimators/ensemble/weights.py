@@ -1,6 +1,7 @@
 """Mixing the learners' predictions, with weights that never saw the row they are applied to."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -25,14 +26,28 @@ def plain_mean(predictions: Floats) -> Mix:
 
 def stack_outcomes(sample: Sample, predictions: Floats, rows: Mask, second_fold: Ints) -> Mix:
     """Least squares of the outcome on a constant and the `predictions`, fitted on `rows` of the other second folds."""
-    y, level = sample.y, sample.y[rows].mean()
+    level = sample.y[rows].mean()
     design = with_intercept(predictions - level)
-
-    def fit(train: Mask) -> Floats:
-        return least_squares(design[train], y[train] - level, None if sample.weights is None else sample.weights[train])
-
-    mix = _mix_held_out(design, rows, second_fold, fit)
+    mix = _mix_held_out(design, rows, second_fold, partial(_regress, sample, level, design))
     return Mix(mix.values + level, mix.weights[1:])
+
+
+def stack_baselines(trial: Trial, centred: Floats, rows: Mask, second_fold: Ints) -> Floats:
+    """Like `stack_outcomes`, but net of the average effect and with one level for all folds.
+
+    A fold's own level is the other folds' noise. It cancels between the arms, and would only inflate the errors.
+    """
+    level, design = trial.sample.y[rows].mean(), with_intercept(trial.d - trial.p, centred)
+    return (
+        level
+        + _mix_held_out(
+            centred, rows, second_fold, lambda train: _regress(trial.sample, level, design, train)[2:]
+        ).values
+    )
+
+
+def _regress(sample: Sample, level: float, design: Floats, rows: Mask) -> Floats:
+    return least_squares(design[rows], sample.y[rows] - level, None if sample.weights is None else sample.weights[rows])
 
 
 def convex_mix(

@@ -8,12 +8,13 @@ import numpy as np
 from sklearn.base import clone
 
 from hte_dask.base.errors import listing
+from hte_dask.base.seeds import generator
 from hte_dask.base.tasks import TaskMap
 from hte_dask.causal.scores import EFFECTS
 from hte_dask.causal.trial import has_binary_target, load_trial
 from hte_dask.data.design import DesignOptions
 from hte_dask.data.study import Study, either
-from hte_dask.estimators.forest.causal import CENTRING_FOLDS, CausalGrowth, grow_causal
+from hte_dask.estimators.forest.causal import FOLDS, CausalGrowth, grow_causal
 from hte_dask.estimators.forest.estimators import CausalForest
 from hte_dask.estimators.single_fit import EFFECTS_NOTE, FitResult, held_out_effects, run_fit
 from hte_dask.learners.registry import make_learners
@@ -97,7 +98,7 @@ def causal_forest(
     named = {name: each for name, each in (("outcome", learner_y), ("propensity", learner_ps)) if each is not None}
     learners = dict(zip(named, make_learners(list(named.values()), learner_params, binary=True), strict=True))
     design["se_cluster_id"] = either("clusters", clusters, "se_cluster_id", design.get("se_cluster_id"))
-    study = load_trial(Y, D, X, data, CENTRING_FOLDS if named else 1, **design)
+    study = load_trial(Y, D, X, data, FOLDS if named else 1, **design)
     make_learners([learner_y] * (learner_y is not None), binary=has_binary_target(study))
     fit = partial(_fit, forest, replace(options, learners=learners))
     return run_fit(fit, study, learners.values(), seed, n_cores, client, progress)
@@ -107,15 +108,12 @@ def _fit(unfitted: CausalForest, options: CausalGrowth, study: Study, seed: int,
     fit = grow_causal(study, options, seed, run)
     forest, rows = clone(unfitted).keep(fit), fit.grown.intervals(None, 0.95, run)
     effects, notes = rows["estimate"].to_numpy()[study.train], [EFFECTS_NOTE, _describe_splits(forest)]
-    if study.roles["balance_folds_by"] and not options.learners:
-        notes.append("`balance_folds_by` had nothing to do: out-of-bag predictions need no folds.")
-    one_fold = np.zeros(len(effects), int)
+    folds, method = fit.trial.draw_folds(FOLDS, generator(seed, "folds")), f"causal forests grown anew in {FOLDS} folds"
+    rank = partial(fit.cross_fit_effects, folds)
     return CausalForestResult(
         rows=rows,
         seed=seed,
-        held_out=held_out_effects(
-            study, study.train, fit.trial, fit.nuisances(effects), one_fold, seed, "the causal forest, out of bag"
-        ),
+        held_out=held_out_effects(study, study.train, fit.trial, fit.nuisances(effects), folds, seed, method, rank),
         forest=forest,
         **fit.averages(effects, list(EFFECTS), notes),
     )

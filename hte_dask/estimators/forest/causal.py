@@ -1,9 +1,9 @@
 """Growing a causal forest: centring, refinement and the trees."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from hte_dask.base.arrays import Floats
+from hte_dask.base.arrays import Floats, Ints, Mask
 from hte_dask.base.errors import InputError
 from hte_dask.base.seeds import derive_seed, generator
 from hte_dask.base.tasks import TaskMap
@@ -20,9 +20,11 @@ from hte_dask.forest.refinement import find_refinement
 from hte_dask.forest.settings import ForestSettings
 from hte_dask.forest.stored import grow_forest
 from hte_dask.learners.base import Learner
+from hte_dask.learners.builtin import ForestLearner
+from hte_dask.learners.cross_fitting import Model, cross_fit
 from hte_dask.learners.sample import Sample
 
-CENTRING_FOLDS = 5
+FOLDS = 5
 TARGET_OF_SPLIT = {"effect": EFFECT, "propensity": TREATMENT}
 _FEWEST_PILOT_TREES = 50
 
@@ -40,16 +42,31 @@ class CausalGrowth:
 
 @dataclass(frozen=True, eq=False)
 class CausalFit:
-    """The forest, its training rows with their propensity and expected outcome, and the covariates it favoured."""
+    """The forest, its training rows with their propensity and expected and residual outcome, and what it favoured."""
 
     grown: GrownForest
     trial: Trial
     expected: Floats
+    residual: Floats
     favoured: list[str]
 
     def nuisances(self, effects: Floats) -> Nuisances:
         """Given the out-of-bag `effects` of the training rows."""
         return Nuisances.of_effect(effects, self.expected, self.trial.assignment.unbounded)
+
+    def cross_fit_effects(self, folds: Ints) -> Floats:
+        """Effects to rank by. Out of bag, a row's effect runs against its own outcome, which tests would take for real."""
+        residuals, w_residual = (
+            replace(self.trial.sample, y=self.residual),
+            self.trial.d - self.trial.assignment.unbounded,
+        )
+        forest = ForestLearner(name="grf", params=asdict(_pilot_of(self.grown.growth.settings)))
+
+        def predict(train: Mask, held_out: Mask, fold: int) -> Floats:
+            seed = derive_seed(self.grown.seed, "effects", fold)
+            return forest.predict_effects(residuals.take(train), w_residual[train], residuals.X[held_out], seed)
+
+        return cross_fit(Model(forest.name, "the causal forest of {}", predict), folds)
 
     def averages(self, effects: Floats, terms: list[str], notes: list[str]) -> dict[str, Any]:
         """The fields of a result with these average effects."""
@@ -69,13 +86,11 @@ def grow_causal(study: Study, options: CausalGrowth, seed: int, run: TaskMap) ->
     load_kernels()
     trial, settings = Trial.of(study).take(study.train), options.growth.settings
     sample, d = trial.sample, trial.d
-    pilot = replace(settings, n_trees=max(settings.n_trees // 4, _FEWEST_PILOT_TREES))
+    pilot = _pilot_of(settings)
 
     def held_out(name: str, target: Sample) -> Floats:
         if learner := options.learners.get(name):
-            return cross_fit_target(
-                target, trial.draw_folds(CENTRING_FOLDS, generator(seed, "folds")), learner, name, seed, run
-            )
+            return cross_fit_target(target, trial.draw_folds(FOLDS, generator(seed, "folds")), learner, name, seed, run)
         plain, response = ForestSettings(pilot.n_trees, mtry=settings.mtry), Response.mean(target.y, target.weights)
         return grow_forest(target.X, response, plain, derive_seed(seed, name), run, clusters=target.units).predict(
             None, run
@@ -97,4 +112,8 @@ def grow_causal(study: Study, options: CausalGrowth, seed: int, run: TaskMap) ->
         response = Response.slope(y, d, TARGET_OF_SPLIT[options.split])
     grown = GrownForest.grow(study, response, options.growth, seed, run, refinement)
     favoured = [study.encoder.features[at].covariate for at in refinement.favoured] if refinement else []
-    return CausalFit(grown, trial, expected, list(dict.fromkeys(favoured)))
+    return CausalFit(grown, trial, expected, y - expected, list(dict.fromkeys(favoured)))
+
+
+def _pilot_of(settings: ForestSettings) -> ForestSettings:
+    return replace(settings, n_trees=max(settings.n_trees // 4, _FEWEST_PILOT_TREES))

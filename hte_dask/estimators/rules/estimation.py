@@ -102,7 +102,7 @@ def _held_out(
     columns = with_intercept(masks.T.astype(float))
     ranking = (columns[~discovery] * least_squares(columns[discovery], seen.scores, seen.precision)).sum(axis=1)
     nuisances, one_fold = effects.outcomes._replace(effect=ranking), np.zeros(len(ranking), int)
-    return held_out_effects(study, rows, effects.trial, nuisances, one_fold, seed, method, one_split=False)
+    return held_out_effects(study, rows, effects.trial, nuisances, one_fold, seed, method)
 
 
 def _bootstrap_errors(scores: inference.RuleRows, count: int, seed: int, run: TaskMap) -> Floats:
