@@ -9,6 +9,11 @@ settings.load_profile("seeded")
 os.environ.setdefault("MPLBACKEND", "Agg")
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not os.environ.get("HTE_DASK_TEST_SLOW"):
+        pytest.skip("waits out real timeouts; set HTE_DASK_TEST_SLOW=1")
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """Find a published data set by file name; they are other people's, so the repository has none."""

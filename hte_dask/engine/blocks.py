@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from hte_dask.engine.workers import Graph, Workers
+from hte_dask.engine.graph import Graph
+from hte_dask.engine.workers import Workers
 
 Item = TypeVar("Item")
 

@@ -3,21 +3,24 @@
 import logging
 import os
 import shlex
-import socket
+import signal
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import Any
 
 import dask
 from distributed import Client, LocalCluster, Security
 
+from hte_dask.base import temporary
 from hte_dask.base.errors import ClusterError, InputError
 from hte_dask.engine.cluster_config import QUEUE_CLASSES, ClusterConfig
-from hte_dask.engine.jobs import JobKeeper
+from hte_dask.engine.jobs import JobKeeper, slurm_nodes
+from hte_dask.engine.network import scheduler_host
 from hte_dask.engine.progress import say
+from hte_dask.engine.queues import queue_arguments
 
 _LOOPBACK = "127.0.0.1"
 # Every expired or cancelled job counts as a failure of the tasks that it held.
@@ -28,6 +31,7 @@ class SupervisedClient(Client):
     """The engine calls `supervise` while it waits, so that a cluster can replace jobs or give up with a reason."""
 
     supervise: Callable[[], None] = staticmethod(lambda: None)
+    replaces_workers = False
 
 
 @contextmanager
@@ -42,11 +46,12 @@ def open_cluster(
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(_SETTINGS))
         try:
+            cluster: Any
             if options.kind == "existing":
                 cluster, security = options.address, _existing_security(options)
             else:
                 build = _local_cluster if options.kind == "local" else _queue_cluster
-                cluster, security = stack.enter_context(build(options, stack)), None
+                cluster, security = build(options, stack), None
             client = stack.enter_context(SupervisedClient(cluster, security=security, set_as_default=False))
         except (OSError, RuntimeError, TypeError, ValueError) as error:
             if isinstance(error, InputError):
@@ -54,21 +59,43 @@ def open_cluster(
             raise ClusterError(f"Could not start or reach the {options.kind} cluster: {error}") from error
         if options.kind in QUEUE_CLASSES:
             client.supervise = JobKeeper(cluster, options, lambda message: say(message, progress))
+            client.replaces_workers = True
         say(f"Dask dashboard: {client.dashboard_link}", progress)
         yield client
 
 
 def _local_cluster(options: ClusterConfig, stack: ExitStack) -> LocalCluster:
-    return LocalCluster(
-        n_workers=options.n_workers,
-        threads_per_worker=options.cores,
-        memory_limit=options.memory or "auto",
-        host=_LOOPBACK,
-        dashboard_address=f"{_LOOPBACK}:{options.dashboard_port}",
-        worker_dashboard_address=f"{_LOOPBACK}:0",
-        silence_logs=logging.CRITICAL,
-        **_security(options, stack, None),
-    )
+    with _deaf_to_ctrl_c():
+        cluster = LocalCluster(
+            n_workers=options.n_workers,
+            threads_per_worker=options.cores,
+            memory_limit=options.memory or "auto",
+            host=_LOOPBACK,
+            dashboard_address=f"{_LOOPBACK}:{options.dashboard_port}",
+            worker_dashboard_address=f"{_LOOPBACK}:0",
+            silence_logs=logging.CRITICAL,
+            local_directory=str(_private_folder(stack, "hte-dask-", None)),
+            **_security(options, stack, None),
+        )
+        return stack.enter_context(cluster)
+
+
+@contextmanager
+def _deaf_to_ctrl_c() -> Iterator[None]:
+    """A terminal sends Ctrl-C to the workers too, and each would print a traceback. The driver ends them instead.
+
+    The cluster's thread inherits the blocked signal, and passes it on to every worker that it ever starts.
+    """
+    if os.name != "posix":
+        yield
+        return
+    # Starting this helper of multiprocessing unblocks the signal, so it must not be left to that thread.
+    resource_tracker.ensure_running()
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _queue_cluster(options: ClusterConfig, stack: ExitStack) -> Any:
@@ -81,31 +108,31 @@ def _queue_cluster(options: ClusterConfig, stack: ExitStack) -> Any:
         )
     folder.mkdir(parents=True, exist_ok=True)
     scheduler = {"dashboard_address": f"{_LOOPBACK}:{options.dashboard_port}"}
-    worker = ["--dashboard-address", f"{_LOOPBACK}:0"]
-    if options.interface is None:
-        # Each process listens only on the address that its machine's name stands for, not on all networks.
-        scheduler["host"] = socket.gethostbyname(socket.gethostname())
-        worker += ["--host", '"$(hostname)"']
-    account = "project" if options.kind in ("sge", "lsf", "oar") else "account"
-    optional = {"queue": options.queue, account: options.account, "interface": options.interface}
+    if options.interface is None and not {"host", "interface"} & set(options.jobqueue.get("scheduler_options", {})):
+        # Not all networks. Each worker listens only on the one by which it reaches the scheduler.
+        scheduler["host"] = scheduler_host(slurm_nodes if options.kind == "slurm" else list)
     arguments = {
         "cores": options.cores,
         # With several processes in a job, dask-jobqueue does not notice when the job is lost.
         "processes": 1,
-        "memory": options.memory or f"{2 * options.cores}GB",
+        "interface": options.interface,
         "job_script_prologue": options.setup,
         "python": shlex.quote(sys.executable),
         "job_name": "hte-dask",
         "log_directory": str(folder),
         "silence_logs": logging.CRITICAL,
-        **({} if options.kind == "htcondor" else {"walltime": options.walltime}),
-        **{name: value for name, value in optional.items() if value is not None},
         **_security(options, stack, folder),
-        **options.jobqueue,
+        **queue_arguments(options),
     }
     arguments["scheduler_options"] = scheduler | arguments.get("scheduler_options", {})
-    arguments["worker_extra_args"] = [*worker, *arguments.get("worker_extra_args", [])]
-    return getattr(dask_jobqueue, QUEUE_CLASSES[options.kind])(**arguments)
+    arguments["worker_extra_args"] = ["--dashboard-address", f"{_LOOPBACK}:0", *arguments.get("worker_extra_args", [])]
+    return stack.enter_context(getattr(dask_jobqueue, QUEUE_CLASSES[options.kind])(**arguments))
+
+
+def _private_folder(stack: ExitStack, prefix: str, parent: Path | None) -> Path:
+    folder = temporary.make_folder(prefix, parent)
+    stack.callback(temporary.remove_folder, folder)
+    return folder
 
 
 def _security(options: ClusterConfig, stack: ExitStack, folder: Path | None) -> dict[str, Any]:
@@ -115,10 +142,7 @@ def _security(options: ClusterConfig, stack: ExitStack, folder: Path | None) -> 
     """
     if not options.tls:
         return {"protocol": "tcp://", "security": None}
-    keys, fresh = (
-        Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="keys-", dir=folder))),
-        Security.temporary(),
-    )
+    keys, fresh = _private_folder(stack, "keys-", folder), Security.temporary()
     files = {}
     for name in (
         "ca_file",

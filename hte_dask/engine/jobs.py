@@ -1,6 +1,8 @@
 """Keeping a queue's jobs running, and telling when they never will."""
 
+import os
 import re
+import shutil
 import subprocess
 import time
 from collections.abc import Callable
@@ -11,6 +13,8 @@ from hte_dask.base.errors import ClusterError
 from hte_dask.engine.cluster_config import ClusterConfig
 
 _SECONDS_BETWEEN_CHECKS = 5
+_MOST_SECONDS_BETWEEN_POLLS = 120
+_SECONDS_FOR_AN_ANSWER = 30
 _MOST_FALSE_STARTS = 3
 # SLURM's reasons for waiting that no amount of waiting ends.
 _HOPELESS = re.compile(
@@ -25,11 +29,13 @@ class JobKeeper:
         self.cluster, self.options, self.announce = cluster, options, announce
         self.last_check = -float("inf")
         self.last_worker = time.monotonic()
+        self.next_poll, self.poll_seconds = -float("inf"), _SECONDS_BETWEEN_CHECKS
+        self.connected: set[str] = set()
         self.false_starts = 0
         self.announced: set[str] = set()
         if options.kind == "slurm":
             trial = _slurm("sbatch", "--test-only", script=cluster.job_script())
-            if trial.returncode:
+            if trial.returncode > 0:
                 raise ClusterError(
                     f"SLURM refuses the job: {' '.join(trial.stderr.split())}. "
                     "Check `queue`, `account`, `cores`, `memory` and `walltime` in the cluster file."
@@ -47,7 +53,12 @@ class JobKeeper:
                 f"No worker has started in {self.options.wait_minutes:g} minutes (`wait_minutes`). "
                 f"Check the queue, and the logs in {self.options.folder}."
             )
-        if self.options.kind == "slurm":
+        if (connected := set(self.cluster.scheduler.workers)) != self.connected:
+            self.connected, self.next_poll, self.poll_seconds = connected, now, _SECONDS_BETWEEN_CHECKS
+        # A controller serves everybody: ask only about jobs that are not here, and less often while nothing changes.
+        if self.options.kind == "slurm" and now >= self.next_poll and len(connected) < len(self.cluster.workers):
+            self.next_poll = now + self.poll_seconds
+            self.poll_seconds = min(2 * self.poll_seconds, _MOST_SECONDS_BETWEEN_POLLS)
             self._check_slurm_jobs()
         try:
             self.cluster.sync(self._submit)
@@ -78,6 +89,7 @@ class JobKeeper:
                 self.announce(f"Job {job} is waiting in the queue: {reason}.")
             if state == "ENDED":
                 self.cluster.worker_spec.pop(name, None)
+                self.poll_seconds, self.next_poll = _SECONDS_BETWEEN_CHECKS, -float("inf")
                 self._count_ended(job)
 
     def _count_ended(self, job: str) -> None:
@@ -92,8 +104,21 @@ class JobKeeper:
             )
 
 
+def slurm_nodes() -> list[str]:
+    """The addresses or names of the nodes; none if SLURM does not tell."""
+    answer = _slurm("sinfo", "--all", "--noheader", "--format=%o") if shutil.which("sinfo") else None
+    return answer.stdout.split() if answer and not answer.returncode else []
+
+
 def _slurm(*command: str, script: str = "") -> "subprocess.CompletedProcess[str]":
+    """A command that takes too long gets a negative return code."""
+    # These variables filter and format what a user sees, and would hide our jobs.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SINFO_"))}
     try:
-        return subprocess.run(command, input=script, capture_output=True, text=True, check=False)
+        return subprocess.run(
+            command, input=script, capture_output=True, text=True, env=environment, timeout=_SECONDS_FOR_AN_ANSWER
+        )
+    except subprocess.TimeoutExpired:
+        return subprocess.CompletedProcess(command, -1, "", "")
     except FileNotFoundError:
         raise ClusterError(f"There is no `{command[0]}` here. Run this on the cluster's login node.") from None

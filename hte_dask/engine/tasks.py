@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable
 from functools import reduce
 from typing import Any, TypeVar
 
-from hte_dask.engine.workers import Graph, open_workers
+from hte_dask.engine.graph import Graph
+from hte_dask.engine.workers import open_workers
 
 Shared = TypeVar("Shared")
 Item = TypeVar("Item")

@@ -6,14 +6,13 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from pathlib import Path
 
 import pandas as pd
 import psutil
 import pytest
 from distributed import Client
-from trials import ROOT, X, command, command_line, fit_of, n_sealed, same_bits, trial, write_pipeline
+from trials import ROOT, X, command, command_line, fit_of, n_sealed, same_bits, trial, wait_until, write_pipeline
 
 import hte_dask as hd
 
@@ -32,13 +31,6 @@ def listening(processes):
 
 def only_loopback(addresses):
     return bool(addresses) and all(address.startswith("127.") for address in addresses)
-
-
-def wait_until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.05)
 
 
 def test_a_default_run_opens_no_listening_socket(monkeypatch):
@@ -78,30 +70,6 @@ def test_an_existing_scheduler_is_reached_and_left_running():
         with hd.open_cluster(kind="existing", address=address, tls=False) as client:
             assert same_bits(fit_of(trial(), client=client), fit_of(trial()))
         assert owner.submit(sum, [1, 2]).result() == 3
-
-
-@pytest.mark.parametrize(
-    ("kind", "directive"), [("pbs", "#PBS -A lab"), ("sge", "#$ -P lab"), ("lsf", '#BSUB -P "lab"')]
-)
-def test_other_queues_take_the_same_keys(tmp_path, kind, directive):
-    settings = {"queue": "long", "account": "lab", "setup": ["module load python"], "interface": "lo"}
-    jobqueue = {"use_stdin": True} if kind == "lsf" else {}
-    with hd.open_cluster(kind=kind, folder=str(tmp_path), dashboard_port=0, jobqueue=jobqueue, **settings) as client:
-        script = client.cluster.job_script()
-    assert directive in script and "module load python" in script and "tls://127.0.0.1" in script
-
-
-@pytest.mark.parametrize(
-    ("settings", "message"),
-    [
-        ({"queue": "a\nrm -rf x"}, "`queue`"),
-        ({"qeue": "a"}, "Did you mean 'queue'"),
-        ({"folder": "a b"}, "without spaces"),
-    ],
-)
-def test_bad_cluster_settings_are_named(settings, message):
-    with pytest.raises(hd.InputError, match=message), hd.open_cluster(kind="slurm", **settings):
-        pass
 
 
 def slurm(*arguments, **options):

@@ -129,3 +129,15 @@ def test_editing_a_kernel_in_another_file_retires_the_cache(tmp_path):
     for value in ("1", "22"):
         (package / "inner.py").write_text(f"from compiling import *\n@kernel\ndef inner(): return {value}\n")
         assert run_python(code, package).split() == ["compiling", value]
+
+
+def test_a_cache_that_cannot_be_written_or_read_is_done_without(tmp_path):
+    shutil.copy(Path(kernels.__file__).with_name("compiling.py"), tmp_path)
+    (tmp_path / "outer.py").write_text("from compiling import *\n@entry_point\ndef outer(x): return x + 1\n")
+    cache = tmp_path / "cache"
+    full_disk = "import os\ndef full(*_): raise OSError(28, 'No space left on device')\nos.replace = full"
+    code = f"from outer import *\nprint(outer(1))\n{full_disk}\nprint(outer(1.5))"
+    assert run_python(code, tmp_path, NUMBA_CACHE_DIR=str(cache)).split() == ["2", "2.5"]
+    (index,) = cache.rglob("*.nbi")
+    index.write_bytes(b"")
+    assert run_python(code, tmp_path, NUMBA_CACHE_DIR=str(cache)).split() == ["2", "2.5"]

@@ -20,7 +20,8 @@ from hte_dask.base.errors import ClusterError
 from hte_dask.base.seeds import Key
 from hte_dask.data.study import Study
 from hte_dask.engine.blocks import run_blocks
-from hte_dask.engine.workers import Graph, Workers
+from hte_dask.engine.graph import Graph
+from hte_dask.engine.workers import Workers
 from hte_dask.estimators.ensemble.options import EnsembleOptions
 from hte_dask.estimators.ensemble.repetition import Ensemble, FoldFit
 from hte_dask.store.store import Store

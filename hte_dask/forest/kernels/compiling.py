@@ -1,6 +1,8 @@
 """How the kernels are compiled and cached."""
 
+import functools
 import hashlib
+import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -33,11 +35,21 @@ def entry_point(function: Function) -> Function:
     # Numba watches only the function's own file. It names the cache after the function, so a
     # digest in the name retires the cache when any kernel changes.
     function.__qualname__ += f"_{_DIGEST}"
-    compiled = numba.njit(**_OPTIONS)(function)
+    cached, uncached = (numba.njit(**_OPTIONS)(function) for _ in range(2))
     # Numba tries NUMBA_CACHE_DIR, the package and the user's cache folder, and raises if none is writable.
     with suppress(RuntimeError):
-        compiled.enable_caching()
-    return cast(Function, compiled)
+        cached.enable_caching()
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        # Kernels touch no file, so these errors are the cache's, and come before the kernel has run. If saving
+        # failed, the second try finds the code in memory; if loading failed, it fails again.
+        for _ in range(2):
+            with suppress(OSError, EOFError, pickle.UnpicklingError):
+                return cached(*arguments)
+        return uncached(*arguments)
+
+    return cast(Function, call)
 
 
 class _FirstCompilation(event.Listener):
