@@ -1,6 +1,7 @@
 """The command line. Each command parses, makes one library call and prints; imports wait until then."""
 
 import json
+import logging
 import os
 import signal
 import sys
@@ -149,6 +150,8 @@ def _tell(message: object) -> None:
 
 
 def _interrupt(*_: object) -> None:
+    # Dask logs every connection that breaks while a cluster is ended in haste.
+    logging.disable()
     raise _Interrupted
 
 

@@ -16,9 +16,9 @@ from distributed import Client, LocalCluster, Security
 
 from hte_dask.base import temporary
 from hte_dask.base.errors import ClusterError, InputError
+from hte_dask.engine import network
 from hte_dask.engine.cluster_config import QUEUE_CLASSES, ClusterConfig
 from hte_dask.engine.jobs import JobKeeper, slurm_nodes
-from hte_dask.engine.network import scheduler_host
 from hte_dask.engine.progress import say
 from hte_dask.engine.queues import queue_arguments
 
@@ -65,7 +65,7 @@ def open_cluster(
 
 
 def _local_cluster(options: ClusterConfig, stack: ExitStack) -> LocalCluster:
-    with _deaf_to_ctrl_c():
+    with _deaf_to_the_terminal():
         cluster = LocalCluster(
             n_workers=options.n_workers,
             threads_per_worker=options.cores,
@@ -81,18 +81,20 @@ def _local_cluster(options: ClusterConfig, stack: ExitStack) -> LocalCluster:
 
 
 @contextmanager
-def _deaf_to_ctrl_c() -> Iterator[None]:
-    """A terminal sends Ctrl-C to the workers too, and each would print a traceback. The driver ends them instead.
+def _deaf_to_the_terminal() -> Iterator[None]:
+    """A terminal signals the workers too, and each would print a traceback. The driver ends them instead.
 
-    The cluster's thread inherits the blocked signal, and passes it on to every worker that it ever starts.
+    The cluster's thread inherits the blocked signals, and passes them on to every worker that it ever starts.
     """
     if os.name != "posix":
         yield
         return
-    # Starting this helper of multiprocessing unblocks the signal, so it must not be left to that thread.
-    resource_tracker.ensure_running()
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    signals = [signal.SIGINT, signal.SIGHUP]
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, signals)
     try:
+        # Starting this helper of multiprocessing unblocks SIGINT, so it must not be left to that thread.
+        resource_tracker.ensure_running()
+        signal.pthread_sigmask(signal.SIG_BLOCK, signals)
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
@@ -108,24 +110,28 @@ def _queue_cluster(options: ClusterConfig, stack: ExitStack) -> Any:
         )
     folder.mkdir(parents=True, exist_ok=True)
     scheduler = {"dashboard_address": f"{_LOOPBACK}:{options.dashboard_port}"}
-    if options.interface is None and not {"host", "interface"} & set(options.jobqueue.get("scheduler_options", {})):
-        # Not all networks. Each worker listens only on the one by which it reaches the scheduler.
-        scheduler["host"] = scheduler_host(slurm_nodes if options.kind == "slurm" else list)
+    scheduler |= options.jobqueue.get("scheduler_options", {})
+    worker, python = ["--dashboard-address", f"{_LOOPBACK}:0"], shlex.quote(sys.executable)
+    if not (options.interface or "interface" in options.jobqueue or "interface" in scheduler):
+        # Each process listens on one network only. A node's name may stand for loopback, so a job goes by its route.
+        host = scheduler.get("host") or network.scheduler_host(slurm_nodes if options.kind == "slurm" else list)
+        scheduler["host"] = host
+        worker += ["--host", f'"$({python} -m {network.__name__} {shlex.quote(host)})"']
     arguments = {
         "cores": options.cores,
         # With several processes in a job, dask-jobqueue does not notice when the job is lost.
         "processes": 1,
         "interface": options.interface,
         "job_script_prologue": options.setup,
-        "python": shlex.quote(sys.executable),
+        "python": python,
         "job_name": "hte-dask",
         "log_directory": str(folder),
         "silence_logs": logging.CRITICAL,
         **_security(options, stack, folder),
         **queue_arguments(options),
     }
-    arguments["scheduler_options"] = scheduler | arguments.get("scheduler_options", {})
-    arguments["worker_extra_args"] = ["--dashboard-address", f"{_LOOPBACK}:0", *arguments.get("worker_extra_args", [])]
+    arguments["scheduler_options"] = scheduler
+    arguments["worker_extra_args"] = [*worker, *arguments.get("worker_extra_args", [])]
     return stack.enter_context(getattr(dask_jobqueue, QUEUE_CLASSES[options.kind])(**arguments))
 
 

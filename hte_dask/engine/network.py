@@ -1,6 +1,7 @@
-"""The address at which a queue's jobs can reach this machine."""
+"""The addresses at which the scheduler and a queue's jobs listen. A job runs this module to learn its own."""
 
 import socket
+import sys
 from collections.abc import Callable
 from ipaddress import ip_address
 
@@ -33,6 +34,13 @@ def scheduler_host(nodes: Callable[[], list[str]]) -> str:
     return next(iter(networks.values()), own or "127.0.0.1")
 
 
+def address_towards(host: str) -> str:
+    """This machine's address on the network that leads to `host`. Nothing is sent."""
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        probe.connect((host, 1))
+        return probe.getsockname()[0]
+
+
 def _resolved(name: str) -> str | None:
     try:
         return socket.gethostbyname(name)
@@ -42,3 +50,7 @@ def _resolved(name: str) -> str | None:
 
 def _is_local(address: str | None) -> bool:
     return address is not None and ip_address(address).is_loopback
+
+
+if __name__ == "__main__":
+    print(address_towards(sys.argv[1]))

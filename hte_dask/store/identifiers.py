@@ -22,7 +22,9 @@ def without_columns(frame: pd.DataFrame, names: Collection[str]) -> pd.DataFrame
 
 def _identifies(column: pd.Series) -> bool:
     if column.dtype.kind not in "OUS":
-        return False
+        # Stata and SPSS keep names as numbers with labels.
+        labels = codebook.value_labels(column)
+        return bool(labels) and _identifies(column.map(labels).astype(object).rename(None))
     counts = (column.dropna().map(str) if column.dtype == object else column).value_counts()
     counts = counts[counts > 0]
     texts = pd.Series(counts.index[:2000].map(str), dtype="str")

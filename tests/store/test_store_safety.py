@@ -1,6 +1,5 @@
 """Stores that are replaced, shared, written by many at once or slow to show their files; and what they expose."""
 
-import builtins
 import gc
 import os
 import pickle
@@ -10,6 +9,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,7 @@ from trials import LINEAR, ROOT, X, contents, estimates, fit_of, same_bits, tria
 
 import hte_dask as hd
 from hte_dask.base.seeds import Key
+from hte_dask.data import codebook
 from hte_dask.estimators.ensemble.planning import plan_hte
 from hte_dask.estimators.ensemble.repetition import Ensemble
 from hte_dask.store import chunks, disk
@@ -136,7 +137,7 @@ def hide_seal(monkeypatch, times):
     def stale_open(path, *arguments, **options):
         if path.endswith("seal/c.0.1") and next(denials, None) is not None:
             raise FileNotFoundError(path)
-        return builtins.open(path, *arguments, **options)
+        return Path(path).open(*arguments, **options)
 
     monkeypatch.setattr(chunks, "open", stale_open, raising=False)
 
@@ -179,12 +180,12 @@ def test_which_columns_look_like_identifiers(values, identifies):
 
 def test_identifiers_without_a_role_are_left_out_and_named(store, capsys):
     data = trial().assign(name=[f"Secret {i}" for i in range(300)], family=[f"F{i // 2}" for i in range(300)])
-    data.attrs["label_codes"] = {"name": {"Secret 1": 1.0}}
+    data = codebook.describe(data.assign(coded=range(300)), {}, {"coded": dict(enumerate(data["name"]))})
     fit_of(data, store=store, se_cluster_id="family", progress=True, **LINEAR)
-    note = "could identify people: 'name'."
+    note = "could identify people: 'name', 'coded'."
     assert note in capsys.readouterr().err and any(line.endswith(note) for line in hd.status(store).notes)
     kept = hd.open_fit(store).study.frame
-    assert list(kept) == list(data.drop(columns="name")) and "Secret" not in str(kept.attrs)
+    assert list(kept) == list(data.drop(columns=["name", "coded"])) and "Secret" not in str(kept.attrs)
 
 
 def test_a_column_without_a_role_may_change_and_the_store_follows(store):
