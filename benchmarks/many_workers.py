@@ -1,7 +1,7 @@
 """How busy the scheduler keeps 128 workers that only sleep: python benchmarks/many_workers.py [MILLISECONDS [M]]
 
-The blocks, graphs, client, TLS and watchdog are the real ones. A repetition's nine fits sleep, and mixing and writing
-do nothing, since 128 workers doing those would need more cores than this machine has. Four processes host the workers.
+The blocks, graphs, client, TLS and watchdog are the real ones. A repetition sleeps and is not written, since 128
+workers that split, mix and write would need more cores than a small machine has. Four processes host the workers.
 """
 
 import asyncio
@@ -32,15 +32,8 @@ class Sleeper:
     def __init__(self, seconds):
         self.seconds = seconds
 
-    def split(self, key):
-        return None
-
-    def fit_fold(self, key, folds, fold, learner):
-        # One long sleep overshoots less than nine short ones.
-        if (fold, learner) == (0, 0):
-            time.sleep(self.seconds)
-
-    def mix(self, key, folds, fits):
+    def repetition(self, key):
+        time.sleep(self.seconds)
         return SimpleNamespace(key=key, seconds=np.array([self.seconds]))
 
     def write(self, column, key, arrays):

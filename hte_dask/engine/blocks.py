@@ -11,7 +11,9 @@ Item = TypeVar("Item")
 
 # Seconds of work in a block. A distributed scheduler spends milliseconds on a task, and threads far less.
 _BLOCK_SECONDS = {True: 10.0, False: 1.0}
-_MOST_IN_BLOCK = 100
+_MOST_IN_BLOCK = 200
+# Blocks shrink towards the end, so that the workers finish together, but not faster than they can be handed out.
+_SECONDS_PER_GRAPH = 0.005
 _MOST_BLOCK_BYTES = 200e6
 _MANY_THREADS = 16
 
@@ -35,9 +37,9 @@ def run_blocks(
         while start < len(items):
             threads, size, cheap = workers.threads(), 1, len(items) >= 8 * workers.threads()
             if n_done:
-                by_cost = _BLOCK_SECONDS[workers.remote] * n_done / max(seconds, 1e-6)
-                # Blocks shrink towards the end, so that the workers finish together.
-                by_share = math.ceil((len(items) - start) / (threads + 1))
+                each = max(seconds / n_done, 1e-6)
+                by_cost = _BLOCK_SECONDS[workers.remote] / each
+                by_share = max(math.ceil((len(items) - start) / (threads + 1)), _SECONDS_PER_GRAPH * threads / each)
                 size = max(1, int(min(by_cost, by_share, _MOST_IN_BLOCK, _MOST_BLOCK_BYTES / bytes_per_item)))
                 cheap = by_cost >= 2
             yield graph_of(items[start : start + size], not (workers.remote and threads >= _MANY_THREADS and cheap))

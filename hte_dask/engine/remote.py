@@ -4,7 +4,6 @@ import asyncio
 import queue
 from collections.abc import Coroutine, Iterable, Iterator
 from concurrent import futures
-from itertools import islice
 from typing import Any
 
 from distributed import KilledWorker
@@ -31,12 +30,14 @@ class ClientWorkers:
         self._start(self.watchdog.poll()).result()
         graphs, ended = iter(graphs), queue.SimpleQueue[futures.Future[Any]]()
         running: dict[futures.Future[Any], Any] = {}
-        supervise = getattr(self.client, "supervise", lambda: None)
+        supervise, spare = getattr(self.client, "supervise", lambda: None), True
         watch = self._start(self.watchdog.watch())
         watch.add_done_callback(ended.put)
         try:
             while True:
-                for graph in islice(graphs, max(self.threads() + 1 - len(running), 0)):
+                while len(running) < self.threads() + spare and (graph := next(graphs, None)) is not None:
+                    # One more graph fills the gaps in the others. A single task has none, and would only queue.
+                    spare = len(graph.tasks) > 1
                     future = self.client.get(graph.tasks, graph.result, sync=False)
                     running[fetch := self._start(self._result_of(future))] = future
                     fetch.add_done_callback(ended.put)
