@@ -75,9 +75,8 @@ def main(milliseconds=50.0, M=100_000):
             for host in hosts:
                 host.kill()
     print(f"{M:,.0f} repetitions of {milliseconds:g} ms in {seconds:.1f} s: {M / seconds:,.0f} a second")
-    print(
-        f"workers busy {M * sleeper.seconds / N_WORKERS / seconds:.1%}; driver and scheduler {cpu / seconds:.0%} of a core"
-    )
+    busy = M * sleeper.seconds / N_WORKERS / seconds
+    print(f"workers busy {busy:.1%}; driver and scheduler {cpu / seconds:.0%} of a core")
 
 
 if __name__ == "__main__":
