@@ -73,3 +73,38 @@ def wait_until(condition, seconds=120):
     while not condition():
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.05)
+
+
+# Each estimator at a size that a test can afford.
+ESTIMATORS = {
+    "ensemble_hte": {"M": 2, "learner_params": SMALL_FOREST},
+    "cate": {"algorithm": "lm"},
+    "tmle": {"cv_folds": 3},
+    "causal_forest": {"n_trees": 60},
+    "cre": {"learner_y": "lm", "learner_ps": "lm", "ntrees": 4, "B": 4},
+}
+
+
+def estimate(name, data, X=X, **options):
+    """The fit of any estimator."""
+    return getattr(hd, name)(
+        "y", "d", X, data, **{"seed": 1, "n_cores": 1, "progress": False} | ESTIMATORS[name] | options
+    )
+
+
+def table(fit):
+    """An estimator's own table; the ensemble's is its summary."""
+    return fit.summary() if isinstance(fit, hd.Fit) else fit
+
+
+def average(fit):
+    """The tidy row of the average effect."""
+    return table(fit).tidy().set_index("term").loc["beta1" if isinstance(fit, hd.Fit) else "ate"]
+
+
+def in_blocks(n=400, size=2, seed=0, effect=1, spread=1):
+    """A trial with half of each `block` treated, whose blocks add to the outcome."""
+    rng, block = np.random.default_rng(seed), np.arange(n) // size
+    d = np.concatenate([rng.permutation(size) % 2 for _ in range(n // size)])
+    data = trial(n, seed).drop(columns="true_effect").assign(block=block, d=d)
+    return data.assign(y=data["x2"] + spread * rng.normal(size=n)[block] + effect * d + rng.normal(size=n))

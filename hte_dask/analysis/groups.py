@@ -9,7 +9,7 @@ import numpy as np
 from hte_dask.analysis.records import Repetition
 from hte_dask.analysis.rows import Rows
 from hte_dask.analysis.sources import HeldOut, Source
-from hte_dask.base.arrays import Floats, Ints
+from hte_dask.base.arrays import Floats, Ints, Mask
 from hte_dask.base.errors import InputError, unknown_name
 from hte_dask.base.seeds import generator
 from hte_dask.data import columns
@@ -26,6 +26,7 @@ class Grouping:
     rows: Ints
     setters: Ints
     strata: Ints | None
+    counted: Mask
     weights: Floats | None
     note: str
 
@@ -57,7 +58,13 @@ class Grouping:
         if weights is not None:
             weights = weights * np.isin(np.arange(len(weights)), setters)
         return cls(
-            int(n_groups), rows.positions, setters, strata, weights, f"groups cut on {name}, within each {within}"
+            int(n_groups),
+            rows.positions,
+            setters,
+            strata,
+            study.counted,
+            weights,
+            f"groups cut on {name}, within each {within}",
         )
 
     def __call__(self, repetition: Repetition) -> Ints:
@@ -68,7 +75,9 @@ class Grouping:
             )
 
         def tie_keys() -> Floats:
-            return generator(*repetition.key, "ties").random(len(cell))
+            keys = np.zeros(len(cell))
+            keys[self.counted] = generator(*repetition.key, "ties").random(self.counted.sum())
+            return keys
 
         if self.weights is None:
             group = quantile_groups(repetition.ite, cell, self.n_groups, self.setters, self.rows, tie_keys)

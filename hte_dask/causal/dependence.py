@@ -24,7 +24,8 @@ from hte_dask.stats.groups import examples_of, lies_within, row_patterns
 _FALSE_ALARMS = 1e-4
 _FEWEST_LEVELS = 6
 _FEWEST_BLOCKS = 10
-_LARGEST_SMALL_BLOCK = 30
+# Even arms in larger blocks cost only precision, unless the learners are told the block.
+_HARMLESS_BLOCK, _HARMLESS_COVARIATE_BLOCK = 10, 30
 _SAMPLED_ROWS = 5_000
 # Nothing in its values tells a stratum from something that the treatment changed, so here the name must.
 _STRATUM_WORDS = ("strat", "block", "site", "centre", "center", "clinic", "school", "region", "district", "cohort")
@@ -89,7 +90,7 @@ def find_dependence(study: Study, assignment: Assignment, rows: Mask) -> Depende
     found = []
     for column, codes in candidates:
         levels = _Levels.of(codes, tested)
-        if seen := _shared_arms(column, levels, level) or _even_arms(column, levels, tested, level):
+        if seen := _shared_arms(column, levels, level) or _even_arms(column, levels, tested, study, level):
             seen = seen._replace(plain=_is_plain(seen, assignment.d, rows))
             # The largest clusters and the smallest blocks account for the others.
             size = len(levels.sizes) if seen.option == "se_cluster_id" else -len(levels.sizes)
@@ -166,7 +167,9 @@ def _shared_arms(column: pd.Series, levels: _Levels, level: float) -> Dependence
     return Dependence(evidence, "se_cluster_id", column)
 
 
-def _even_arms(column: pd.Series, levels: _Levels, assignment: Assignment, level: float) -> Dependence | None:
+def _even_arms(
+    column: pd.Series, levels: _Levels, assignment: Assignment, study: Study, level: float
+) -> Dependence | None:
     """Far more levels have the very number of treated rows that is due to them than chance gives."""
     sizes, treated, p, codes = levels
     if len(sizes) < _FEWEST_BLOCKS or levels.excess.mean() > 0.6:
@@ -184,7 +187,8 @@ def _even_arms(column: pd.Series, levels: _Levels, assignment: Assignment, level
     evidence = (
         f"The arms are even within {count:,} of {len(sizes):,} groups of {groups}, where chance gives {expected:,.0f}"
     )
-    return Dependence(evidence, "strata", column, harmless=bool(sizes.mean() > _LARGEST_SMALL_BLOCK))
+    largest = _HARMLESS_COVARIATE_BLOCK if column.name in (*study.roles["X"], _IDENTICAL) else _HARMLESS_BLOCK
+    return Dependence(evidence, "strata", column, harmless=bool(sizes.mean() > largest))
 
 
 def _unequal_shares(

@@ -376,3 +376,23 @@ def test_a_reversed_ranking_is_explained():
 def test_bad_predictions_are_refused(predictions, folds, message):
     with pytest.raises(hd.InputError, match=message):
         hd.from_predictions(predictions, folds, data=trial(), Y="y", D="d")
+
+
+def test_a_real_reversal_in_another_arm_is_not_dismissed():
+    data = trial(1500).assign(d=np.random.default_rng(0).permutation(1500) % 3)
+    data["y"] = data["x1"] * data["d"].map({0: 0, 1: 1, 2: -1}) + data["x3"]
+    result = hd.gates(fit_of(data, X=["x1"], treated=1, control=0), treatment="d", treated=2, control=0)
+    assert estimates(result)["top-bottom"] < -1.5 and "no evidence" not in " ".join(result.notes)
+
+
+def test_the_average_effect_leaves_every_error_as_it_is():
+    data = trial()
+    plain, shifted = (
+        hd.blp(
+            fit_of(data.assign(y=data["y"] + k * data["d"]), algorithms=["lm"], r_learner="lm", learner_params=None)
+        ).tidy()
+        for k in (0, 3)
+    )
+    np.testing.assert_allclose(
+        shifted[["estimate", "std_error"]], plain[["estimate", "std_error"]] + np.array([[3, 0], [0, 0]]), atol=0.003
+    )

@@ -55,7 +55,7 @@ class CausalFit:
         return Nuisances.of_effect(effects, self.expected, self.trial.assignment.unbounded)
 
     def cross_fit_effects(self, folds: Ints) -> Floats:
-        """Effects to rank by. Out of bag, a row's effect runs against its own outcome, which tests would take for real."""
+        """Effects to rank by. Out of bag, a row's effect runs against its own outcome, and would fool the tests."""
         residuals, w_residual = (
             replace(self.trial.sample, y=self.residual),
             self.trial.d - self.trial.assignment.unbounded,

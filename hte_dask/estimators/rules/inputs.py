@@ -1,5 +1,6 @@
 """The arguments that only `cre` has, and its split of the rows, checked against the study."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from hte_dask.data import columns, values
 from hte_dask.data.study import Study
 from hte_dask.estimators.rules.inference import LEAST_UNITS
 from hte_dask.estimators.rules.sampling import draw_share
+from hte_dask.stats.groups import joined
 
 
 def row_values(study: Study, given: Any, argument: str) -> Floats:
@@ -70,7 +72,8 @@ def rule_features(study: Study, intervention_vars: Any, other_roles: dict[str, A
 def draw_discovery(trial: Trial, ratio_dis: float, seed: int) -> Mask:
     """The rows that discover rules. They and the rest can each be cross-fitted with both arms in every training set."""
     design, d = trial.design, trial.d
-    discovery = draw_share(len(d), ratio_dis, generator(seed, "split"), design, arm=d)
+    whole = design if design.clusters is None else replace(design, units=joined(design.units, design.clusters))
+    discovery = draw_share(len(d), ratio_dis, generator(seed, "split"), whole, arm=d)
     for name, rows in (("discovery", discovery), ("inference", ~discovery)):
         if (count := design.fewest_in_an_arm(d, rows)) < LEAST_UNITS:
             unit, total = "row" if design.clusters is None else "cluster", design.fewest_in_an_arm(d)
