@@ -10,11 +10,12 @@ import pandas as pd
 from hte_dask.analysis.controls import USE_SUBSET, code_controls
 from hte_dask.analysis.rows import EffectRows, Rows
 from hte_dask.analysis.sources import HeldOut, Source
+from hte_dask.analysis.stored import StoredFit
 from hte_dask.base.arrays import Floats, Mask
 from hte_dask.base.errors import InputError, unknown_name
 from hte_dask.causal.assignment import Assignment
 from hte_dask.causal.attrition import everyone_assigned
-from hte_dask.causal.dependence import find_dependence, own_dependence
+from hte_dask.causal.dependence import Dependence, find_dependence, own_dependence
 from hte_dask.causal.diagnostics import diagnose, diagnose_attrition
 from hte_dask.causal.trial import sample_of
 from hte_dask.data import columns, values
@@ -22,7 +23,9 @@ from hte_dask.data.rows import is_present, row_mask
 from hte_dask.data.structure import in_one_armed_strata
 from hte_dask.data.study import Study
 from hte_dask.stats.fixed_effects import FixedEffects
+from hte_dask.stats.groups import lies_within
 from hte_dask.stats.pooling import SE_RULES
+from hte_dask.store.records import Unusable
 
 Options = Mapping[str, Any]
 _OTHER_TREATMENT = ("treatment", "treated", "control")
@@ -147,11 +150,22 @@ def _require_declared(source: Source, assignment: Assignment, mask: Mask, own_tr
     if isinstance(source, HeldOut) and own_treatment:
         return []
     found = own_dependence(source.study) if own_treatment else find_dependence(source.study, assignment, mask)
+    if found is None and isinstance(source, StoredFit) and _split_randomised_clusters(source):
+        found = Dependence("The clusters were randomised, but the stored folds divide them", "se_cluster_id")
     if found is None or found.harmless:
         return []
     if se != "published":
         raise found.refusal(fitted=True)
     return [str(found.refusal(fitted=True))]
+
+
+def _split_randomised_clusters(fit: StoredFit) -> bool:
+    """Release 0.1 kept only `individual_id` whole, even where the larger clusters share an arm."""
+    roles, units = fit.study.roles, fit.study.design.units
+    if not (roles["individual_id"] and roles["se_cluster_id"] and fit.learners and fit.slots) or units is None:
+        return False
+    first = fit.slots[0].read()
+    return not isinstance(first, Unusable) and not lies_within(units, first["fold"]).all()
 
 
 def _require_unambiguous_rows(study: Study, treatment: pd.Series, subset: Any) -> None:

@@ -26,6 +26,7 @@ _FEWEST_LEVELS = 6
 _FEWEST_BLOCKS = 10
 # Even arms in larger blocks cost only precision, unless the learners are told the block.
 _HARMLESS_BLOCK, _HARMLESS_COVARIATE_BLOCK = 10, 30
+_UNEQUAL_SHARES = 0.05
 _SAMPLED_ROWS = 5_000
 # Nothing in its values tells a stratum from something that the treatment changed, so here the name must.
 _STRATUM_WORDS = ("strat", "block", "site", "centre", "center", "clinic", "school", "region", "district", "cohort")
@@ -202,7 +203,7 @@ def _unequal_shares(
         return None
     spread = np.sqrt(np.average(np.maximum(levels.excess - 1, 0) * p * (1 - p) / sizes, weights=sizes))
     mixed = sizes[(treated > 0) & (treated < sizes)].sum() / sizes.sum()
-    if spread < 0.1 or mixed < 0.9 or special.chdtrc(len(sizes), levels.excess.sum()) > level**2:
+    if spread < _UNEQUAL_SHARES or mixed < 0.9 or special.chdtrc(len(sizes), levels.excess.sum()) > level**2:
         return None
     evidence = f"The treated share differs between the levels of {name!r}, which is no covariate"
     return Dependence(

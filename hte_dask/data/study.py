@@ -243,6 +243,11 @@ def _build(frame: pd.DataFrame, roles: dict[str, Any], complete: bool) -> Study:
     seen = y[train & ~np.isnan(y)]
     if not len(seen) or np.ptp(seen) == 0:
         raise InputError(f"The outcome {roles['Y']!r} is {y[train][0]:g} in every row that would be used.")
+    design = structure.finished_design(design, d, weights, train)
+    if len(roles["strata"] or ()) == 1 and len(covariates) > 1 and design.small_strata().all():
+        # No held-out row shares such a stratum with a training row, so its name predicts nothing.
+        covariates = [column for column in covariates if column.name not in roles["strata"]]
+        roles["X"] = [column.name for column in covariates]
     X, encoder = encode_covariates(covariates) if covariates else (np.empty((n, 0)), Encoder({}))
     refuse_copies(X, encoder, train, {"outcome": y, "treatment": d}, "covariate")
     return Study(
@@ -258,7 +263,7 @@ def _build(frame: pd.DataFrame, roles: dict[str, Any], complete: bool) -> Study:
         other_arm=other_arm,
         arms=arms,
         counted=weights > 0,
-        design=structure.finished_design(design, d, weights, train),
+        design=design,
         notes=structure.describe_left_out(design, d, ~np.isnan(y) & (weights > 0), train),
     )
 

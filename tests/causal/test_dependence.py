@@ -10,6 +10,7 @@ from trials import ESTIMATORS, LINEAR, X, average, estimate, fit_of, given_fit, 
 import hte_dask as hd
 from hte_dask.causal import trial as loading
 from hte_dask.causal.trial import load_trial
+from hte_dask.stats.design import Design
 
 
 def villages(size=10):
@@ -180,3 +181,17 @@ def test_even_arms_in_a_few_large_groups_and_strong_confounding_pass():
 )
 def test_real_studies_pass_with_their_true_design(real_data, file, Y, D, covariates, design):
     assert "is taken as" not in load_trial(Y, D, covariates, real_data(file), 1, **design).account()
+
+
+def test_stored_folds_that_divide_randomised_clusters_cannot_be_analysed(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Design, "randomised_for", lambda design, d, rows: design)
+        patch.setattr(loading, "settle_dependence", lambda study, _: study)
+        fit_of(villages(), individual_id=np.arange(600) // 2, se_cluster_id="village", store=tmp_path / "s", **LINEAR)
+    with pytest.raises(hd.InputError, match="stored folds divide them"):
+        hd.blp(tmp_path / "s")
+
+
+def test_pairs_are_no_covariate():
+    fit = fit_of(in_blocks().astype({"block": str}), X=[*X, "block"], **LINEAR)
+    assert set(hd.clan(fit).tidy()["variable"]) == set(X)
