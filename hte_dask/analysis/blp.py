@@ -15,7 +15,7 @@ from hte_dask.analysis.selection import select_effect_rows, select_rows
 from hte_dask.analysis.sources import as_source
 from hte_dask.base.options import check_keywords
 from hte_dask.stats.estimate import Estimate, Term
-from hte_dask.stats.groups import centre_within
+from hte_dask.stats.groups import varies
 from hte_dask.stats.regression import with_intercept
 
 if TYPE_CHECKING:
@@ -70,9 +70,10 @@ def _on_prediction(rows: Rows, repetition: Repetition) -> Estimate:
     ite = repetition.ite[rows.positions]
     mean = rows.design.mean(ite)
     # A prediction that differs only between folds ranks nobody.
-    varies = centre_within(ite[:, None], repetition.fold[rows.positions]).any()
+    fold = repetition.fold[rows.positions]
+    ranks = any(varies(ite[fold == value]) for value in range(fold.max() + 1))
     contrasts = np.array([[1, 0 if isinstance(rows, EffectRows) else -mean], [0, 1]])
-    return rows.with_ties(rows.regress(with_intercept((ite - mean) * varies), contrasts, repetition), repetition)
+    return rows.with_ties(rows.regress(with_intercept((ite - mean) * ranks), contrasts, repetition), repetition)
 
 
 def _finish(title: str, terms: list[Term], meaning: str, rows: Rows, done: Pass) -> LinearResult:

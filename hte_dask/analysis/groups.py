@@ -69,7 +69,8 @@ class Grouping:
 
     def __call__(self, repetition: Repetition) -> Ints:
         cell = repetition.fold if self.strata is None else self.strata * (repetition.fold.max() + 1) + repetition.fold
-        if not np.bincount(cell[self.setters], minlength=cell.max() + 1)[cell[self.rows]].all():
+        everyone_sets = len(self.setters) == len(cell)
+        if not (everyone_sets or np.bincount(cell[self.setters], minlength=cell.max() + 1)[cell[self.rows]].all()):
             raise InputError(
                 f"Some analysed rows share their fold and stratum with no row that sets the cuts. {_TRY_ANALYSIS}"
             )

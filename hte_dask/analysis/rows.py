@@ -14,6 +14,8 @@ from hte_dask.stats.fixed_effects import FixedEffects
 from hte_dask.stats.regression import robust_regression, with_intercept
 
 _SAMPLED_ROWS = 200
+# Ties are alike in all repetitions, so one in this many is looked at.
+_CHECKED_FOR_TIES = 50
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +42,8 @@ class Rows:
 
     def with_ties(self, estimate: Estimate, repetition: Repetition) -> Estimate:
         """The estimate, with the share of the rows that have their fold's commonest prediction."""
+        if repetition.key.number % _CHECKED_FOR_TIES:
+            return estimate
         ite, fold = repetition.ite[self.sample], repetition.fold[self.sample]
         # Predictions lie within one unit of 4 times their fold, so one sort serves all folds.
         keys, counts = np.unique(4 * fold + np.round(ite / (np.abs(ite).max() or 1), 10), return_counts=True)

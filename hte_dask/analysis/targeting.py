@@ -117,7 +117,9 @@ def rank_weights(score: Floats, fold: Ints, shares: Floats, weights: Floats) -> 
             ]
         )
         starts = np.flatnonzero(np.diff(score[order], prepend=np.inf))
-        if len(starts) > 1:
+        if len(starts) == len(rows):
+            found[:, order] = by_rank
+        elif len(starts) > 1:
             means = np.add.reduceat(by_rank * own, starts, axis=1) / np.add.reduceat(own, starts)
             found[:, order] = np.repeat(means, np.diff(starts, append=len(rows)), axis=1)
     return found.T

@@ -146,11 +146,12 @@ def _groupings(study: Study, positions: Ints, rng: np.random.Generator) -> Itera
         if _FEWEST_LEVELS <= codes.max() + 1 < (codes >= 0).sum():
             yield column, codes
     # A few discrete covariates repeat by chance; with a finely measured outcome, whole rows do not.
-    for cells in (study.X, np.column_stack([study.y, study.X])) if study.X.size else ():
-        if row_patterns(cells[sample]).max() > len(sample) / 20:
-            patterns = row_patterns(cells)
-            if (codes := pd.factorize(patterns[positions])[0]).max() + 1 < len(codes):
-                yield pd.Series(patterns, study.frame.index, name=_IDENTICAL), codes
+    for outcome in (study.X[:, :0], study.y[:, None]) if study.X.size else ():
+        if row_patterns(np.hstack([outcome[sample], study.X[sample]])).max() > len(sample) / 20:
+            patterns = row_patterns(np.hstack([outcome, study.X]) if outcome.size else study.X)
+            if np.bincount(patterns[positions]).max() == 1:
+                return
+            yield pd.Series(patterns, study.frame.index, name=_IDENTICAL), pd.factorize(patterns[positions])[0]
 
 
 def _shared_arms(column: pd.Series, levels: _Levels, level: float) -> Dependence | None:

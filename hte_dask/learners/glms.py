@@ -15,7 +15,6 @@ from hte_dask.learners.base import Learner
 from hte_dask.learners.problem import Predictor, Problem
 from hte_dask.learners.sample import Sample
 from hte_dask.stats.glm import Family, fit_glm, glm_mean
-from hte_dask.stats.groups import level_means
 from hte_dask.stats.stepwise import fit_stepwise
 
 # Too small to matter, except that separated or collinear columns keep one finite optimum.
@@ -75,7 +74,8 @@ class GlmLearner(Learner):
 def _fit(columns: _Columns, train: Mask, stepwise: bool) -> Floats:
     problem, sample = columns.problem, columns.problem.sample
     weights = 1.0 * train if sample.weights is None else train * sample.weights / sample.weights.mean()
-    counts, means = np.bincount(problem.pattern, weights), level_means(sample.y, problem.pattern, weights)
+    counts = np.bincount(problem.pattern, weights)
+    means = np.bincount(problem.pattern, weights * sample.y) / (counts + (counts == 0))
     fit: Callable[..., Floats] = fit_glm
     if stepwise:
         scatter = weights @ np.square(sample.y - means[problem.pattern])

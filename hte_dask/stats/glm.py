@@ -71,7 +71,8 @@ def fit_glm(
         linear = design @ candidate + offset
         return linear, glm_loss(linear, y, weights, family) + float(ridge @ candidate**2) / 2
 
-    linear, loss = evaluate(coefficients)
+    # Least squares takes one full step, and needs no loss.
+    linear, loss = (design @ coefficients + offset, 0.0) if family == "gaussian" else evaluate(coefficients)
     for _ in range(50):
         gradient, information = glm_derivatives(design, linear, y, weights, family)
         gradient -= ridge * coefficients

@@ -61,13 +61,21 @@ def centre_within(scores: Floats, fold: Ints, weights: Floats | None = None) -> 
     """Each column less its fold's mean; exactly zero in a fold where it is constant but for rounding."""
     centred = np.zeros_like(scores)
     for value in range(fold.max() + 1):
-        rows = fold == value
-        counted = rows if weights is None else rows & (weights > 0)
-        if len(block := scores[counted]):
-            varies = np.ptp(block, axis=0) > 1e-12 * np.abs(block).max(axis=0)
-            mean = np.average(block, axis=0, weights=None if weights is None else weights[counted])
-            centred[rows] = (scores[rows] - mean) * varies
+        rows = np.flatnonzero(fold == value)
+        block = counted = scores.take(rows, axis=0)
+        if weights is not None:
+            own = weights[rows]
+            counted = block[own > 0]
+        if len(counted):
+            mean = block.mean(axis=0) if weights is None else own @ block / own.sum()
+            centred[rows] = (block - mean) * [varies(column) for column in counted.T]
     return centred
+
+
+def varies(values: Floats) -> bool:
+    """Whether there are values, and they differ by more than rounding."""
+    low, high = values.min(initial=np.inf), values.max(initial=-np.inf)
+    return bool(high - low > 1e-12 * max(abs(low), abs(high)))
 
 
 def quantile_groups(

@@ -15,7 +15,7 @@ class Pooled:
     """Sums over repetitions. The first three arrays have one entry per term and then one per detail.
 
     `influence` (clusters by terms), its summed `gram` matrix and the `trace` of every repetition's estimates
-    exist only if the step gave its influence. `tied` is the least share of tied rows in any repetition.
+    exist only if the step gave its influence. `tied` is the largest share of tied rows in any repetition.
     """
 
     count: Ints
@@ -59,7 +59,7 @@ class Pooled:
             None if self.influence is None or other.influence is None else self.influence + other.influence,
             None if self.gram is None or other.gram is None else self.gram + other.gram,
             self.trace + other.trace,
-            min(self.tied, other.tied),
+            max(self.tied, other.tied),
         )
 
     @property
