@@ -1,8 +1,7 @@
-"""What the engine and the store cost on microcredit: python benchmarks/engine.py cores|many|scheduler|analyses"""
+"""What the engine and the store cost on microcredit: python benchmarks/engine.py cores|many|analyses"""
 
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from measure import in_fresh_process, timed
@@ -59,20 +58,6 @@ def many():
         print(f"M = {M}: {1000 * seconds:.1f} ms a repetition, peak {peak:.0f} MB", flush=True)
 
 
-def scheduler():
-    """Default repetitions, so that blocks have their real size. The scheduler has its own thread here."""
-    M = 1500
-    with hd.open_cluster(kind="local", dashboard_port=0, progress=False) as client:
-        hd.ensemble_hte(M=4, client=client, **ANALYSIS)
-        started = client.run_on_scheduler(time.thread_time)
-        seconds = timed(hd.ensemble_hte, M=M, client=client, **ANALYSIS)[0]
-        busy = client.run_on_scheduler(time.thread_time) - started
-        started = client.run_on_scheduler(time.thread_time)
-        time.sleep(20)
-        idle = (client.run_on_scheduler(time.thread_time) - started) / 20 * seconds
-    print(f"{1000 * busy / M:.2f} ms of CPU a repetition, of which {1000 * idle / M:.2f} ms is spent when idle too")
-
-
 def analyses():
     with tempfile.TemporaryDirectory() as folder:
         store = hd.ensemble_hte(M=1000, store=Path(folder) / "store", **ANALYSIS, **FEW_TREES).store
@@ -83,4 +68,4 @@ def analyses():
 
 
 if __name__ == "__main__":
-    {"cores": cores, "many": many, "scheduler": scheduler, "analyses": analyses}[sys.argv[1]]()
+    {"cores": cores, "many": many, "analyses": analyses}[sys.argv[1]]()

@@ -15,6 +15,7 @@ from hte_dask.causal.balance import arm_moments, with_gap_indicators
 from hte_dask.causal.diagnostics import diagnose
 from hte_dask.data import columns
 from hte_dask.data.covariates import encode_covariates
+from hte_dask.data.people import People
 from hte_dask.results.result import Result, table_of
 from hte_dask.stats.estimate import Estimate
 from hte_dask.stats.regression import robust_regression, with_intercept
@@ -69,6 +70,7 @@ def plan_balance(fit: Any, variables: Any = None, *, subset: Any = None) -> Plan
         test = _joint_test(np.column_stack(list(table.values())), assignment)
         notes, cautions = diagnose(study, rows, None, assignment)
         estimate = Estimate(values, dof=found[2], errors=errors).named(table)
+        levels = {str(feature) for feature in encoder.features if feature.level is not None}
         return BalanceResult(
             title=f"Balance between the arms of {assignment.contrast}",
             notes=(
@@ -78,6 +80,7 @@ def plan_balance(fit: Any, variables: Any = None, *, subset: Any = None) -> Plan
             ),
             cautions=cautions,
             joint_test=test,
+            private=People.of(study, rows).singled_out_by(table, levels),
             **table_of(estimate, control_mean=means[0], treated_mean=means[1]),
         )
 

@@ -1,8 +1,8 @@
 """Classification analysis (CLAN): who is in the top and the bottom group."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,7 @@ from hte_dask.base.errors import InputError
 from hte_dask.base.options import check_keywords
 from hte_dask.data import columns, values
 from hte_dask.data.covariates import encode_covariates
+from hte_dask.data.people import People
 from hte_dask.results.table import format_cells
 from hte_dask.stats.clusters import cluster_sums, count_clusters, effective_clusters, usual_factor
 from hte_dask.stats.estimate import Estimate, Term
@@ -47,9 +48,16 @@ class ClanResult(PooledResult):
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
         """Also has `variable`, and `p_adjusted`: Holm's adjustment of each term for the number of variables."""
         tidy = super().tidy(level)
+        if "p_adjusted" in tidy:
+            return tidy
         return tidy.assign(
             p_adjusted=np.concatenate([holm(p) for p in np.split(tidy["p_value"].to_numpy(), len(TERMS))])
         )
+
+    def for_sharing(self) -> Self:
+        # The variables that are left out were tested too, so they still count in the adjustment.
+        frame, kept = self.frame.assign(p_adjusted=self.tidy()["p_adjusted"]), self.shared_rows[: len(self.spread)]
+        return PooledResult.for_sharing(replace(self, frame=frame, spread=self.spread[kept]))
 
     def display(self) -> pd.DataFrame:
         terms = {term: rows.reset_index(drop=True) for term, rows in self.tidy().groupby("term")}
@@ -108,6 +116,8 @@ def plan_clan(
         table = (table - np.where(scaled, mean, 0)) / np.where(scaled, spread, 1)
         spread = np.where(scaled, 1, spread)
     names = [str(feature) for feature in encoder.features]
+    levels = {str(feature) for feature in encoder.features if feature.level is not None}
+    private = People.of(study, rows.positions).singled_out_by(dict(zip(names, table.to_numpy().T, strict=True)), levels)
     missing = {f.covariate: int(count) for f, count in zip(encoder.features, table.isna().sum(), strict=True) if count}
     # Centring on a value that occurs makes a constant variable's differences exactly zero.
     origin = table.min().fillna(0).to_numpy()
@@ -122,6 +132,7 @@ def plan_clan(
             title=f"CLAN: who is in the top and the bottom of {n_groups} groups",
             missing=missing,
             spread=spread,
+            private=private,
             **pooled_fields(done, terms, rows, notes, grouping.note, variable=names * len(TERMS)),
         )
 

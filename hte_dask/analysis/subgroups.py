@@ -14,6 +14,7 @@ from hte_dask.analysis.sources import as_source
 from hte_dask.base.errors import InputError, listing
 from hte_dask.base.options import check_keywords
 from hte_dask.data import columns, values
+from hte_dask.data.people import People
 from hte_dask.stats.testing import JointTest
 
 if TYPE_CHECKING:
@@ -80,6 +81,8 @@ def plan_subgroups(fit: Any, by: Any, **options: Any) -> Plan[SubgroupResult]:
                 f"Under {_FEW_IN_ARM} {unit} in an arm make intervals too narrow: {listing(names[few])}.",
             )
         title = f"Subgroups: effect of {rows.assignment.contrast} on {rows.outcome}, by {column.name}"
-        return SubgroupResult(title=title, joint_test=test, **fields)
+        people = People.of(source.study, rows.positions)
+        private = frozenset(name for at, name in enumerate(names.tolist()) if people.are_few(codes == at))
+        return SubgroupResult(title=title, joint_test=test, private=private, **fields)
 
     return Plan(source, [partial(rows.with_controls(members[:, 1:]).regress, members, np.eye(len(labels)))], finish)

@@ -1,5 +1,6 @@
 """Writing a result to the file that a user names."""
 
+import io
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ import pandas as pd
 
 from hte_dask.base.errors import InputError, listing
 from hte_dask.results.table import frame_to_csv, write_text
+from hte_dask.results.writing import refuse_data_file, write_file
 
 ROW_ENDINGS = (".csv", ".parquet")
 TABLE_ENDINGS = (".csv", ".md", ".tex")
@@ -19,6 +21,7 @@ def check_destination(path: Path, endings: Sequence[str], inputs: Sequence[Path]
         raise InputError(f"Cannot write {path.name}: its name must end in one of {listing(endings)}.")
     if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
         raise InputError(f"Writing to {path} would overwrite the data. Choose another name.")
+    refuse_data_file(path)
 
 
 def write_output(result: Any, path: Path) -> None:
@@ -33,7 +36,7 @@ def write_output(result: Any, path: Path) -> None:
     if rows.index.names == [None]:
         rows = rows.rename_axis("row")
     if ending == ".parquet":
-        rows.to_parquet(path)
+        write_file(rows.to_parquet(), path)
     else:
         write_text(frame_to_csv(rows, index=True), path)
 
@@ -44,4 +47,6 @@ def write_plot(results: Sequence[Any], path: Path, by: str | None) -> None:
 
     path.parent.mkdir(parents=True, exist_ok=True)
     grouping = {} if by is None else {"by": by}
-    draw_figure(lambda ax: results[0].plot(*results[1:], ax=ax, **grouping)).savefig(path, dpi=160, bbox_inches="tight")
+    figure, image = draw_figure(lambda ax: results[0].plot(*results[1:], ax=ax, **grouping)), io.BytesIO()
+    figure.savefig(image, format=path.suffix[1:].lower(), dpi=160, bbox_inches="tight")
+    write_file(image.getvalue(), path)

@@ -17,9 +17,12 @@ from hte_dask.analysis.plan import together
 from hte_dask.analysis.sources import HeldOut, Source, as_source
 from hte_dask.analysis.stored import StoredFit
 from hte_dask.app.findings import fit_findings, result_finding
+from hte_dask.app.settings import shareable
 from hte_dask.base.errors import InputError
+from hte_dask.base.paths import local_path
 from hte_dask.results.plots import draw_figure
 from hte_dask.results.table import Table
+from hte_dask.results.writing import write_file
 from hte_dask.store.header import installed_versions
 
 # Small, so that its text is still legible when a phone shrinks it.
@@ -37,17 +40,21 @@ def write_report(
 
     Each repetition is read once. `fit` may be a store's path or any estimator's result; or a single table,
     or None, for a page of tables alone. `settings` are shown with what is needed to reproduce the analysis.
+    Levels that fewer than 10 people hold are left out, and so are the identifiers in a condition.
     """
+    local_path(path, "path")
     path = Path(path)
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"A report's name must end in .html, not {path.name!r}.")
     tables: dict[str, Any] = {}
     record: dict[str, Any] = {"versions": installed_versions()}
     findings, design = [], []
-    results = [part for result in [*[fit] * isinstance(fit, Table), *results] for part in result.parts]
+    results = [part.for_sharing() for result in [*[fit] * isinstance(fit, Table), *results] for part in result.parts]
+    studies = [result.study for result in results if hasattr(result, "study")]
     if fit is not None and (hasattr(fit, "held_out") or not isinstance(fit, Table)):
         source = as_source(fit, needs_predictions=False)
         design, record["columns"] = source.describe(), source.study.roles
+        studies.append(source.study)
         if isinstance(source, StoredFit):
             record["versions"] = source.stores[0].header["versions"]
             record["options"] = {"M": source.M, "seed": source.seeds, **(source.options or {})}
@@ -56,10 +63,11 @@ def write_report(
         if isinstance(source, HeldOut) and source.refusal:
             design.append(f"There are no tables of heterogeneity: {source.refusal}")
         else:
-            tables = _standard_tables(source)
+            tables = {name: table.for_sharing() for name, table in _standard_tables(source).items()}
+            tables = {name: table for name, table in tables.items() if len(table.frame)}
             findings = fit_findings(tables)
     own = results[: isinstance(fit, Table)]
-    shown = {repr(table): table for table in [*own, *tables.values(), *results]}.values()
+    shown = {repr(table): table for table in [*own, *tables.values(), *results] if len(table.frame)}.values()
     findings += filter(None, map(result_finding, results))
     template = jinja2.Template(resources.files(__package__).joinpath("report.html").read_text("utf-8"), autoescape=True)
     page = template.render(
@@ -74,11 +82,11 @@ def write_report(
                 for name, value in part.items()
                 if value is not None
             }
-            for heading, part in (record | (settings or {})).items()
+            for heading, part in (record | shareable("", settings or {}, studies)).items()
         },
     )
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(page, encoding="utf-8")
+    write_file(page.encode(), path)
     return path
 
 

@@ -61,7 +61,7 @@ def read_data(
     path = Path(path).expanduser()
     if not path.is_file():
         raise InputError(f"There is no data file at {path}.")
-    suffix = (Path(path.stem) if path.suffix.lower() in COMPRESSED else path).suffix.lower() or ".csv"
+    suffix = _ending(path) or ".csv"
     if suffix not in _READERS:
         raise InputError(f"Cannot read {path.name}: the known endings are {listing(_READERS, most=30)}.")
     categorical, numeric = ([str(name) for name in as_list(names)] for names in (categorical, numeric))
@@ -158,6 +158,15 @@ def _read_parquet(source: Source) -> pd.DataFrame:
             plain = [column for column in first.columns if not pyarrow.types.is_dictionary(column.type)]
             limits.check_file_size(sum(column.nbytes for column in plain) / len(first) * about.num_rows)
         return pd.read_parquet(file)
+
+
+def is_data_file(path: Path) -> bool:
+    """Whether the name is that of a file that `read_data` reads."""
+    return _ending(path) in _READERS
+
+
+def _ending(path: Path) -> str:
+    return (Path(path.stem) if path.suffix.lower() in COMPRESSED else path).suffix.lower()
 
 
 _READERS: dict[str, Callable[[Source], pd.DataFrame]] = {

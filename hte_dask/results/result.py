@@ -1,12 +1,15 @@
 """Estimates as a table."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+import re
+from dataclasses import dataclass, replace
+from itertools import compress
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
-from hte_dask.base.arrays import Floats
+from hte_dask.base.arrays import Floats, Mask
+from hte_dask.data.people import FEWEST_PEOPLE
 from hte_dask.results.table import Table, format_cells
 from hte_dask.stats.estimate import Estimate, Term
 from hte_dask.stats.testing import critical_value, p_values
@@ -21,10 +24,34 @@ class Result(Table):
 
     `frame` has `term`, `estimate` and `std_error`, and may have more columns. Tests and intervals use Student's t
     with each term's `dof`, which is infinite without clusters. A ratio's `std_error` is that of the ratio itself.
+    `private` are the terms, or variables, that are about too few people to be shared.
     """
 
     terms: tuple[Term, ...]
     dof: Floats
+    private: frozenset[str] = frozenset()
+
+    def for_sharing(self) -> Self:
+        if not self.private:
+            return self
+        # Notes and cautions quote such names, or list them between semicolons.
+        spellings = "|".join(re.escape(text) for name in self.private for text in (name, repr(name)[1:-1]))
+        mention = re.compile(f"(?<=['\"` ])(?:{spellings})(?=['\"`;]|\\.$)")
+        kept = self.shared_rows
+        left_out = f"Rows about fewer than {FEWEST_PEOPLE} people are left out, so that nobody is singled out."
+        return replace(
+            self,
+            frame=self.frame[kept].reset_index(drop=True),
+            terms=tuple(compress(self.terms, kept)),
+            dof=self.dof[kept],
+            notes=(*(mention.sub("(not shown)", note) for note in self.notes), *[left_out] * (not kept.all())),
+            cautions=tuple(mention.sub("(not shown)", caution) for caution in self.cautions),
+            private=frozenset(),
+        )
+
+    @property
+    def shared_rows(self) -> Mask:
+        return ~self.frame.get("variable", self.frame["term"]).isin(self.private).to_numpy()
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
         """`term, estimate, std_error, statistic, p_value, conf_low, conf_high`, then any further columns."""

@@ -4,12 +4,12 @@ import html
 import os
 import textwrap
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 
 from hte_dask.base import text
+from hte_dask.results.writing import write_file
 
 Destination = str | os.PathLike[str] | None
 # Columns that a narrow page may hide.
@@ -29,6 +29,10 @@ class Table:
     def parts(self) -> "list[Table]":
         """The single tables that it consists of."""
         return [self]
+
+    def for_sharing(self) -> Self:
+        """The table as a report shows it, with nothing that could single a person out."""
+        return self
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
         """The table as a DataFrame, at full precision. `level` is that of the intervals, if it has any."""
@@ -132,5 +136,5 @@ def _wrapped(paragraph: str) -> str:
 
 def write_text(content: str, path: Destination) -> str:
     if path is not None:
-        Path(path).write_text(content, encoding="utf-8")
+        write_file(content.encode(), path)
     return content

@@ -94,6 +94,24 @@ def test_store_commands_need_no_data_file(tmp_path, run):
     np.testing.assert_allclose(pd.read_csv(tmp_path / "effects.csv")["effect"], hd.predict(store, people))
 
 
+def test_predictions_never_replace_the_training_data(tmp_path, run):
+    assert run("run", write_pipeline(tmp_path, trial(), M=1))[0] == 0
+    trial(9).to_csv(tmp_path / "new.csv", index=False)
+    before, predict = (tmp_path / "trial.csv").read_bytes(), ("predict", tmp_path / "trial.zarr", tmp_path / "new.csv")
+    assert [run(*predict, "-o", tmp_path / name)[0] for name in ("trial.csv", "out.csv", "out.csv")] == [2, 0, 0]
+    assert (tmp_path / "trial.csv").read_bytes() == before
+
+
+def test_json_keeps_a_summarys_cautions(tmp_path, run):
+    _, output, errors = run("run", write_pipeline(tmp_path, trial(), M=1), "--json")
+    assert list(json.loads(output)) == ["summary"] and "Caution (summary): This is a draft" in errors
+
+
+def test_a_store_may_not_be_an_address(tmp_path, run):
+    code, _, errors = run("run", write_pipeline(tmp_path, trial()), "--store", "s3://bucket/trial.zarr")
+    assert code == 2 and "is an address" in errors
+
+
 def test_a_dry_run_projects_the_files_and_stores_nothing(tmp_path, run):
     pipeline, store = write_pipeline(tmp_path, trial(), M=4), tmp_path / "trial.zarr"
     rows = json.loads(run("run", pipeline, "--dry-run", "--json", "--cluster", ROOT / "cluster_configs/slurm.toml")[1])

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import numpy as np
 from sklearn.base import clone
@@ -16,6 +16,7 @@ from hte_dask.data.design import DesignOptions
 from hte_dask.data.study import Study, either
 from hte_dask.estimators.forest.causal import FOLDS, CausalGrowth, grow_causal
 from hte_dask.estimators.forest.estimators import CausalForest
+from hte_dask.estimators.forest.profiles import draw_profile, without_rare_points
 from hte_dask.estimators.single_fit import EFFECTS_NOTE, FitResult, held_out_effects, run_fit
 from hte_dask.learners.registry import make_learners
 
@@ -28,10 +29,17 @@ class CausalForestResult(FitResult):
     """The average effects, each row's estimate and 95% interval in `rows`, and the fitted `forest`."""
 
     forest: CausalForest
+    is_shared: bool = False
+
+    def for_sharing(self) -> Self:
+        return replace(self, is_shared=True)
 
     def plot(self, ax: "Axes | None" = None, by: str | None = None) -> "Axes":
         """The effect with its band along the covariate `by`, by default the most important."""
-        return self.forest.plot(by, ax)
+        if not self.is_shared:
+            return self.forest.plot(by, ax)
+        profile = without_rare_points(self.forest.profile(by), self.study)
+        return draw_profile(profile, ax, "Effect") if len(profile) else super().plot(ax)
 
 
 def causal_forest(

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 
 from hte_dask.data import values
+from hte_dask.data.covariates import Feature
+from hte_dask.data.people import People
 from hte_dask.data.study import Study
 
 if TYPE_CHECKING:
@@ -34,6 +36,18 @@ def covariate_grids(study: Study) -> dict[str, tuple[Any, list[Any]]]:
             points = np.unique(column[(np.linspace(0.01, 0.99, _MOST_POINTS) * len(column)).astype(int)])
         grids[name] = (column[len(column) // 2] if len(column) else np.nan), points.tolist()
     return grids
+
+
+def without_rare_points(profile: pd.DataFrame, study: Study) -> pd.DataFrame:
+    """The levels that many people hold; along a line, the stretch with many people on either side."""
+    people, column = People.of(study, study.train), study.frame[profile.index.name][study.train]
+    if study.encoder.levels[column.name] is not None:
+        codes, labels = values.labels_of(column)
+        position = {values.label_key(label): at for at, label in enumerate(labels)}
+        return profile[[not people.are_few(codes == position[values.label_key(at)]) for at in profile.index]]
+    x = study.X[study.train, study.encoder.features.index(Feature(column.name))]
+    line = profile[[not (people.are_few(x <= at) or people.are_few(x >= at)) for at in profile.index]]
+    return line if len(line) > _MOST_DOTS else line.loc[[at for at in line.index if not people.are_few(x == at)]]
 
 
 def draw_profile(profile: pd.DataFrame, ax: "Axes | None", quantity: str) -> "Axes":

@@ -12,6 +12,7 @@ from hte_dask.base.tasks import TaskMap
 from hte_dask.base.text import format_number
 from hte_dask.causal.diagnostics import FEW
 from hte_dask.causal.scores import average_effects
+from hte_dask.data.people import People
 from hte_dask.data.study import Study
 from hte_dask.estimators.rules import inference
 from hte_dask.estimators.rules.effects import RowEffects
@@ -65,6 +66,7 @@ def estimate(
     return RuleEnsemble(
         title=f"Causal rules for the effect of {trial.assignment.contrast} on {study.roles['Y']}",
         rules=rules,
+        private=frozenset(str(rule) for rule in found if _singles_out(rule, study)),
         baseline=baseline,
         counts={**counts, "estimated": len(rules)},
         rows=rows,
@@ -74,6 +76,14 @@ def estimate(
         held_out=_held_out(study, unseen, masks[order], discovery, seen, effects, seed),
         **fields,
     )
+
+
+def _singles_out(rule: Rule, study: Study) -> bool:
+    """Whether the rule holds for few people, or names a value that few have."""
+    named = [replace(each, relation="=", or_missing=False) for each in rule.conditions if each.relation in ("=", "!=")]
+    people = People.of(study, study.train)
+    masks = [rule.holds(study.frame), *(each.holds(study.frame) for each in named)]
+    return any(people.are_few(mask[study.train]) for mask in masks)
 
 
 def _rule_rows(masks: Mask, discovery: Mask, effects: RowEffects) -> inference.RuleRows:

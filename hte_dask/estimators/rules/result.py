@@ -48,6 +48,9 @@ class RuleEnsemble(FitResult):
         frame = self.study.encoder.new_rows(new_rows)
         return add_up(frame, self.rules, self.frame["estimate"].to_numpy()[1:], self.baseline)
 
+    def for_sharing(self) -> Self:
+        return FitResult.for_sharing(replace(self, rules=[r for r in self.rules if str(r) not in self.private]))
+
     def summary(self) -> Self:
         """The same table, with the settings of the search and the count of rules after each step."""
         options = self.options
