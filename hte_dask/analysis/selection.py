@@ -27,11 +27,11 @@ from hte_dask.stats.groups import lies_within
 from hte_dask.stats.pooling import SE_RULES
 from hte_dask.store.records import Unusable
 
-Options = Mapping[str, Any]
+_MOST_UNMATCHED = 0.02
 _OTHER_TREATMENT = ("treatment", "treated", "control")
 
 
-def select_rows(source: Source, options: Options, *, needs_outcome: bool = True) -> Rows:
+def select_rows(source: Source, options: Mapping[str, Any], *, needs_outcome: bool = True) -> Rows:
     """Rows for an analysis without a treatment: the training rows for the fit's own outcome, otherwise all."""
     outcome = outcome_column(source.study, options) if needs_outcome else None
     own = outcome is not None and _is_own(source.study, outcome)
@@ -39,7 +39,7 @@ def select_rows(source: Source, options: Options, *, needs_outcome: bool = True)
     return _rows(source, mask, name, outcome, options, own and not source.predicts_effects)
 
 
-def select_effect_rows(source: Source, options: Options) -> EffectRows:
+def select_effect_rows(source: Source, options: Mapping[str, Any]) -> EffectRows:
     """Rows for an analysis of effects: the training rows, or all rows when another treatment is given."""
     study, outcome = source.study, outcome_column(source.study, options)
     given = options.get("controls")
@@ -83,7 +83,9 @@ def select_effect_rows(source: Source, options: Options) -> EffectRows:
     )
 
 
-def select_assigned(source: Source, options: Options, needed: Sequence[pd.Series]) -> tuple[Mask, str, Assignment]:
+def select_assigned(
+    source: Source, options: Mapping[str, Any], needed: Sequence[pd.Series]
+) -> tuple[Mask, str, Assignment]:
     """The rows in the two arms to analyse, what to call them, and the assignment of every row."""
     study, treatment, prop_score = source.study, options.get("treatment"), options.get("prop_score")
     swapped = any(options.get(name) is not None for name in _OTHER_TREATMENT)
@@ -110,6 +112,9 @@ def select_assigned(source: Source, options: Options, needed: Sequence[pd.Series
     afresh = swapped or _is_named(options.get("subset"), "complete", study)
     if afresh and (count := (one_armed := in_one_armed_strata(design, d, mask)).sum()):
         mask, name = mask & ~one_armed, f"{name}, less {count:,} in strata with one arm"
+    # Fixed effects would leave out every row whose stratum the subset has cut down to one arm.
+    if in_one_armed_strata(design, d, mask).sum() > _MOST_UNMATCHED * mask.sum():
+        design = replace(design, absorbs_strata=False)
     columns.require_both_arms(d[mask], column.name)
     given = None if swapped else study.p
     if prop_score is not None:
@@ -121,7 +126,7 @@ def select_assigned(source: Source, options: Options, needed: Sequence[pd.Series
         )
     assignment = Assignment.by_design(column.name, arms, d, given, design, mask if afresh else study.train)
     columns.require_present(
-        np.isnan(assignment.p) & mask, study.roles["prop_score"] or "strata", "propensity", USE_SUBSET
+        np.isnan(assignment.p) & mask, study.roles["prop_score"] or "of the stratum", "propensity", USE_SUBSET
     )
     return mask, name, assignment
 
@@ -140,7 +145,7 @@ def select_everyone(source: Source, subset: Any) -> tuple[Mask, Assignment]:
     return rows, assignment
 
 
-def outcome_column(study: Study, options: Options) -> pd.Series:
+def outcome_column(study: Study, options: Mapping[str, Any]) -> pd.Series:
     given = options.get("outcome")
     return columns.get_column(study.frame, study.roles["Y"] if given is None else given, "outcome")
 
@@ -203,7 +208,7 @@ def _named_rows(study: Study, subset: Any, needed: Sequence[pd.Series]) -> tuple
     return mask, name
 
 
-def _subset(source: Source, options: Options, default: str, needed: Sequence[pd.Series]) -> tuple[Mask, str]:
+def _subset(source: Source, options: Mapping[str, Any], default: str, needed: Sequence[pd.Series]) -> tuple[Mask, str]:
     study = source.study
     mask, name = _named_rows(study, default if options.get("subset") is None else options["subset"], needed)
     if isinstance(source, HeldOut) and (mask & ~source.rows).any():
@@ -218,7 +223,7 @@ def _rows(
     mask: Mask,
     name: str,
     outcome: pd.Series | None,
-    options: Options,
+    options: Mapping[str, Any],
     own: bool,
     assignment: Assignment | None = None,
 ) -> Rows:
@@ -237,7 +242,7 @@ def _rows(
     return Rows(
         positions=np.flatnonzero(mask),
         y=y,
-        design=study.design.take(mask),
+        design=study.design.take(mask) if assignment is None else assignment.design,
         outcome="" if outcome is None else str(outcome.name),
         own=own,
         se=se,

@@ -14,7 +14,7 @@ from hte_dask.stats.groups import crossed, examples_of, lies_within
 from hte_dask.stats.regression import least_squares
 from hte_dask.stats.testing import score_test
 
-Source = Literal["given", "strata", "share", "estimated"]
+Origin = Literal["given", "strata", "share", "estimated"]
 
 _PROPENSITY_BOUND = 0.025
 # Both must be passed: a difference that is surely there, and large enough to bias the answer.
@@ -45,7 +45,7 @@ class Assignment:
     d: Floats
     unbounded: Floats
     design: Design
-    source: Source
+    source: Origin
     bound: float = 0.0
 
     @classmethod

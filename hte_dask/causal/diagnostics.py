@@ -35,7 +35,8 @@ class Remarks(NamedTuple):
 
 def diagnose(study: Study, rows: Mask, y: Floats | None, assignment: Assignment | None = None) -> Remarks:
     """About the analysed `rows`. `y` is the outcome as recorded in every row; `assignment` is that of the `rows`."""
-    notes, cautions = [*describe_structure(study.roles, study.design, rows), *study.notes], []
+    design = study.design.take(rows) if assignment is None else assignment.design
+    notes, cautions = [*describe_structure(study.roles, design, rows.sum()), *study.notes], []
     if assignment is not None:
         (control, treated), n_treated = assignment.arms, int(assignment.d.sum())
         arms = f"Arms: {treated!r} ({n_treated:,} rows) against {control!r} ({rows.sum() - n_treated:,})"

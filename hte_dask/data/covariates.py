@@ -169,11 +169,11 @@ def _checked_levels(column: pd.Series, codes: Ints, labels: list[str]) -> tuple[
     if len(labels) > max(20, n_present / 2):
         raise InputError(
             f"Column {column.name!r} has {len(labels):,} different texts in {n_present:,} rows, so it looks like "
-            "an identifier. Leave it out of the covariates."
+            "an identifier. Leave it out of the covariates; pairs or clusters belong in `strata` or `se_cluster_id`."
         )
     if len(labels) > limits.MAX_LEVELS:
         raise InputError(
             f"Column {column.name!r} has {len(labels):,} levels; the limit is {limits.MAX_LEVELS:,}. "
-            "Merge rare levels, or leave it out."
+            "Merge rare levels or leave it out; pairs or clusters belong in `strata` or `se_cluster_id`."
         )
     return tuple(labels)

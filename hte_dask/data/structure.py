@@ -9,6 +9,7 @@ import pandas as pd
 from hte_dask.base.arrays import Floats, Ints, Mask
 from hte_dask.base.errors import InputError, listing
 from hte_dask.data import columns, values
+from hte_dask.stats.clusters import count_clusters
 from hte_dask.stats.design import FEWEST_OF_AN_ARM, MOST_IN_SMALL_STRATUM, Design
 from hte_dask.stats.groups import crossed, examples_of
 
@@ -21,7 +22,8 @@ def read_weights(frame: pd.DataFrame, name: str | None, rows: Mask) -> Floats:
     columns.require_present(np.isnan(weights) & rows, name, "weight", "Fill it in; 0 leaves a row out.")
     if (weights < 0).any() or not weights[rows].any():
         raise InputError(
-            f"The column {name} must be weights of 0 or more, some above; it has {listing(np.unique(weights))}."
+            f"`weights` or sample_weight must be 0 or more, and above 0 in some rows; {name!r} has "
+            f"{listing(np.unique(weights))}."
         )
     return np.nan_to_num(weights)
 
@@ -66,24 +68,27 @@ def finished_design(design: Design, d: Floats | None, weights: Floats, train: Ma
     return design.keeping_small_strata(small if d is None else small | (counts.min(axis=1) < FEWEST_OF_AN_ARM), train)
 
 
-def describe_structure(roles: dict[str, Any], design: Design, rows: Mask) -> list[str]:
-    """The clusters, strata and weights of the `rows`, a sentence each."""
-    lines, own = [], design.take(rows)
+def describe_structure(roles: dict[str, Any], own: Design, n_rows: int) -> list[str]:
+    """The clusters, strata and weights of some rows, a sentence each."""
+    lines = []
     name = roles["se_cluster_id"] or roles["individual_id"]
     if own.strata is not None:
         line = f"Strata {listing(roles['strata'])}: {np.count_nonzero(np.bincount(own.strata)):,}"
         lines.append(
-            line + (", as fixed effects." if own.absorbs_strata else "; no fixed effects, as weights vary in them.")
+            line
+            + (
+                ", as fixed effects."
+                if own.absorbs_strata
+                else "; no fixed effects, which would change whom the estimates are about."
+            )
         )
     if own.clusters is not None:
         whole = own.strata is not None and own.small_strata()[own.strata].any()
         what = f" {name!r}" * bool(name) + " (small strata count as one each)" * bool(whole)
-        lines.append(f"Clusters{what}: {design.count(rows):,}.")
+        lines.append(f"Clusters{what}: {count_clusters(own.clusters):,}.")
     if own.weights is not None:
         effective = own.weights.sum() ** 2 / (own.weights**2).sum()
-        lines.append(
-            f"Weights {roles['weights']!r}: the {rows.sum():,} rows are worth {effective:,.0f} of equal weight."
-        )
+        lines.append(f"Weights {roles['weights']!r}: the {n_rows:,} rows are worth {effective:,.0f} of equal weight.")
     return lines
 
 

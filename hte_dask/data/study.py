@@ -102,7 +102,10 @@ class Study:
             control = self.train.sum() - treated
             sizes = f"{treated:,} treated ({self.arms[1]!r}), {control:,} control ({self.arms[0]!r})"
             lines.append(f"Treatment {self.roles['D']!r}: {sizes}{others}.")
-        lines += [*structure.describe_structure(self.roles, self.design, self.train), *self.notes]
+        lines += [
+            *structure.describe_structure(self.roles, self.design.take(self.train), self.train.sum()),
+            *self.notes,
+        ]
         owner = np.array([feature.covariate for feature in self.encoder.features], dtype=object)
         varies = np.fmax.reduce(self.X, axis=0) > np.fmin.reduce(self.X, axis=0)
         kinds = {

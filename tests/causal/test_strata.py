@@ -143,3 +143,10 @@ def test_star(real_data, outcome, effect, error):
     )
     assert estimates(hd.blp(fit))["beta1"] == pytest.approx(effect, abs=error / 3)
     assert hd.blp(fit).tidy()["std_error"][0] == pytest.approx(error, rel=0.15)
+
+
+def test_a_subset_that_parts_pairs_counts_all_its_rows():
+    data = in_blocks(4000).assign(first=np.arange(4000) % 2 == 0)
+    fit = fit_of(data.assign(y=data["y"] + 2 * data["d"] * data["first"]), strata="block", **LINEAR)
+    beta1 = hd.blp(fit, subset="first").tidy().iloc[0]
+    assert abs(beta1["estimate"] - 3) < 3 * beta1["std_error"] < 0.25

@@ -59,7 +59,7 @@ def no_overlap(data):
         (lambda data: data.assign(d=1), {}, "only one arm"),
         (lambda data: data.assign(y=data["y"].mask(data.index < 5)), {}, "missing in 5 .*missing_outcomes"),
         (None, {"se_clustr_id": "x1"}, "Did you mean 'se_cluster_id'"),
-        (None, {"weights": "x1"}, "weights of 0 or more"),
+        (None, {"weights": "x1"}, "must be 0 or more"),
         (None, {"missing_outcomes": "drop"}, "Unknown missing_outcomes"),
         (None, {"strata": np.arange(600) // 3}, r"of the `strata` .* have only one arm"),
         (None, {"seed": -1}, "seed must be"),

@@ -15,7 +15,7 @@ from hte_dask.data.design import DesignOptions
 from hte_dask.data.study import Study, load_study
 from hte_dask.estimators.ensemble.arrays import given_analysis
 from hte_dask.estimators.ensemble.fit import Fit
-from hte_dask.estimators.ensemble.options import EffectOptions, PredictionOptions
+from hte_dask.estimators.ensemble.options import HteOptions, PredictionOptions
 from hte_dask.estimators.ensemble.planning import DEFAULT_M, plan_hte, plan_pred
 from hte_dask.estimators.ensemble.stored import write_repetitions
 
@@ -32,7 +32,7 @@ def ensemble_hte(
     n_cores: int | None = None,
     client: Any = None,
     progress: bool = True,
-    **options: Unpack[EffectOptions],
+    **options: Unpack[HteOptions],
 ) -> Fit:
     """Predict each person's effect in a randomised trial, over `M` random splits into `K` folds.
 

@@ -32,7 +32,7 @@ class PredictionOptions(_LearningOptions, SampleOptions, total=False):
     """The keywords of `ensemble_pred`."""
 
 
-class EffectOptions(_LearningOptions, DesignOptions, total=False):
+class HteOptions(_LearningOptions, DesignOptions, total=False):
     """The keywords of `ensemble_hte`."""
 
     metalearner: str

@@ -8,7 +8,7 @@ from hte_dask.base.options import check_keywords
 from hte_dask.base.paths import local_path
 from hte_dask.causal.trial import load_trial
 from hte_dask.data.study import Study, load_study
-from hte_dask.estimators.ensemble.options import PREDICTION_DEFAULTS, EffectOptions, EnsembleOptions, PredictionOptions
+from hte_dask.estimators.ensemble.options import PREDICTION_DEFAULTS, EnsembleOptions, HteOptions, PredictionOptions
 from hte_dask.estimators.ensemble.repetition import Ensemble
 from hte_dask.estimators.ensemble.running import Run
 from hte_dask.store.creating import different_analysis, exists
@@ -21,7 +21,7 @@ _RUN_DEFAULTS = {"M": DEFAULT_M, "seed": None, "store": None, "n_cores": None, "
 
 def plan_hte(Y: Any = None, D: Any = None, X: Any = None, data: Any = None, **keywords: Any) -> Run:
     """Takes the arguments of `ensemble_hte`."""
-    design, method, how = _sorted(keywords, EffectOptions)
+    design, method, how = _sorted(keywords, HteOptions)
     if method.get("metalearner", "") is None:
         raise InputError("`metalearner` should be 'r', 't', 's', 'x' or 'dr', not None.")
     return _plan(load_trial(Y, D, X, data, 1, estimates_propensity=False, **design), method, {}, how)

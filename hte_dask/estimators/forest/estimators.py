@@ -147,13 +147,6 @@ class RegressionForest(RegressorMixin, _HonestForest):
     def fit(self, X: Any, Y: Any, sample_weight: Any = None, clusters: Any = None) -> Self:
         """Grow the forest. Covariates may be missing or categorical; a tree draws whole `clusters`."""
         growth, seed, run = self._growth(), resolve_seed(self.seed), self._threads()
-        if sample_weight is not None:
-            index = (
-                None if isinstance(sample_weight, pd.Series) or not isinstance(X, pd.DataFrame | pd.Series) else X.index
-            )
-            sample_weight = pd.Series(
-                sample_weight, index if len(sample_weight) == len(X) else None, name="sample_weight"
-            )
         study = load_study(Y, X=X, individual_id=clusters, weights=sample_weight)
         require_units(study, study.train, "")
         load_kernels()
