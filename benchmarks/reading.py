@@ -35,6 +35,6 @@ if __name__ == "__main__":
         data.to_parquet(paths["parquet"])
         data.to_stata(paths["dta"], write_index=False)
         for ending, reader in READERS.items():
-            library = min(timed(reader, paths[ending])[0] for _ in range(2))
-            ours = min(timed(read_and_check, paths[ending], list(data.columns[2:]))[0] for _ in range(2))
+            library = min(timed(reader, paths[ending])[0] for _ in range(5))
+            ours = min(timed(read_and_check, paths[ending], list(data.columns[2:]))[0] for _ in range(5))
             print(f"{ending}: library {library:.2f} s, read and checked {ours:.2f} s, ratio {ours / library:.2f}")

@@ -2,18 +2,21 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow.parquet
+import pyreadstat
 
 from hte_dask.base import limits
 from hte_dask.base.errors import InputError, listing, unknown_name
-from hte_dask.data import codebook, package_files, scales
+from hte_dask.data import codebook, scales
 from hte_dask.data.codebook import EVERY_COLUMN, label_text, name_key
 from hte_dask.data.missing import without_codes
+from hte_dask.data.package_files import read_stata, read_with
 from hte_dask.data.r_files import read_r
 from hte_dask.data.source import COMPRESSED, Source
 from hte_dask.data.text_files import read_delimited
@@ -64,7 +67,11 @@ def read_data(
     suffix = _ending(path) or ".csv"
     if suffix not in _READERS:
         raise InputError(f"Cannot read {path.name}: the known endings are {listing(_READERS, most=30)}.")
-    categorical, numeric = ([str(name) for name in as_list(names)] for names in (categorical, numeric))
+    if skip_rows is not None and not (isinstance(skip_rows, int | np.integer) and skip_rows >= 0):
+        raise InputError(f"`skip_rows` must be a whole number from 0, not {skip_rows!r}.")
+    if separator is not None and len(str(separator)) != 1:
+        raise InputError(f"`separator` must be one character, not {separator!r}. A space stands for runs of them too.")
+    categorical, numeric = _texts(categorical), _texts(numeric)
     try:
         limits.check_file_size(path.stat().st_size)
         frame = _READERS[suffix](Source(path, sheet, separator, decimal, thousands, encoding, skip_rows, categorical))
@@ -124,11 +131,15 @@ def matching_names(frame: pd.DataFrame, name: str) -> list[str]:
     return [name] if name in frame.columns else [own for own in frame.columns if name_key(own) == name_key(name)]
 
 
+def _texts(given: Any) -> list[str]:
+    return [label_text(item) for item in as_list(given) if item is not None]
+
+
 def _without_missing(frame: pd.DataFrame, given: Codes | Mapping[str, Codes]) -> pd.DataFrame:
     codes: dict[str, list[str]] = {}
     for name, own in given.items() if isinstance(given, Mapping) else [(EVERY_COLUMN, given)]:
         name = name if name == EVERY_COLUMN else find_name(frame, str(name), "missing_values")
-        if texts := [label_text(code) for code in as_list(own)]:
+        if texts := _texts(own):
             codes.setdefault(name, []).extend(texts)
     return codebook.with_missing_codes(without_codes(frame, codes), codes) if codes else frame
 
@@ -174,8 +185,8 @@ _READERS: dict[str, Callable[[Source], pd.DataFrame]] = {
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), read_workbook),
     **dict.fromkeys((".parquet", ".pq"), _read_parquet),
     **dict.fromkeys((".rda", ".rdata", ".rds"), read_r),
-    ".dta": package_files.read_stata,
-    **dict.fromkeys((".sav", ".zsav"), package_files.read_spss),
-    ".sas7bdat": package_files.read_sas,
-    ".xpt": package_files.read_sas_transport,
+    ".dta": read_stata,
+    **dict.fromkeys((".sav", ".zsav"), partial(read_with, pyreadstat.read_sav)),
+    ".sas7bdat": partial(read_with, pyreadstat.read_sas7bdat),
+    ".xpt": partial(read_with, pyreadstat.read_xport),
 }

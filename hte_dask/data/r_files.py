@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from xopen import xopen
 
 from hte_dask.base.errors import InputError, listing
 from hte_dask.data import codebook
 from hte_dask.data.r_objects import NA_INTEGER, Kind, RObject, read_objects
 from hte_dask.data.source import Source
-from hte_dask.data.values import READ_HINT, UNREADABLE
+from hte_dask.data.values import READ_HINT, unreadable
 
 # Classes whose cells mean just what they hold. A difftime counts in its own units, a yearqtr in years.
 _PLAIN_CLASSES = {
@@ -23,7 +24,8 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 def read_r(source: Source) -> pd.DataFrame:
-    with source.stream() as stream:
+    # R compresses its files whatever their name, so one that ends in .gz may be compressed twice.
+    with source.file() as file, xopen(file, "rb", threads=0) as stream:
         table = _chosen_frame(read_objects(stream, source.encoding), source)
     row_names = table.get("row.names")
     compact = len(row_names) == 2 and row_names[0] == NA_INTEGER
@@ -36,7 +38,7 @@ def read_r(source: Source) -> pd.DataFrame:
         try:
             columns[at], labels[name] = _cells(column, n_rows), _value_labels(column, table, at)
         except InputError as reason:
-            columns[at] = pd.Categorical.from_codes(np.zeros(n_rows, np.int8), [f"{UNREADABLE}{reason}"])
+            columns[at] = unreadable(str(reason), n_rows)
         described = table.get("var.labels") or table.get("variable.labels")
         label = column.get("label") or (described[at : at + 1] if len(described) == len(names) else [])
         descriptions[name] = _UNDECODED.sub("?", label[0]) if len(label) == 1 and isinstance(label[0], str) else ""
@@ -114,7 +116,7 @@ def _factor(column: RObject) -> pd.Categorical:
 
 def _times(seconds: pd.Series, column: RObject) -> pd.Series:
     # R takes the latest of no dates to be -Inf.
-    microseconds = (seconds.where(seconds.abs() < 2e11) * 1e6).round().to_numpy()
+    microseconds = (seconds.where(seconds.abs() < 9e12) * 1e6).round().to_numpy()
     if not {"Date", "POSIXct"} & set(column.get("class")):
         return pd.Series(microseconds.astype("m8[us]"))
     times, zone = pd.Series(microseconds.astype("M8[us]")), next(iter(column.get("tzone")), "")

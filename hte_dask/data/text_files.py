@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from hte_dask.base import limits
 from hte_dask.base.errors import InputError
 from hte_dask.data import layout
 from hte_dask.data.source import Source
-from hte_dask.data.values import MISSING_CODES, READ_HINT, UNREADABLE
+from hte_dask.data.values import MISSING_CODES, READ_HINT, unreadable
 
 _HEAD_CHARACTERS = 1 << 22
 _TYPES = (pa.int64(), pa.float64(), pa.bool_(), pa.timestamp("us"), pa.timestamp("us", "UTC"))
@@ -46,7 +47,11 @@ def read_delimited(source: Source) -> pd.DataFrame:
     layout.require_header(rows[header:], source)
     _check_length(source, lines[line_ends[header] - 1][-1:], line_ends[header], len(names))
     decimal, thousands = layout.number_marks(rows[header + 1 :], source)
-    cells = _cells(source, separator, aligned, line_ends[header], len(names))
+    # No code is a negative fraction, so such a column can go straight to numbers.
+    fraction = re.compile(rf"-\d*{re.escape(decimal)}\d*[1-9]\d*")
+    measured = {at for row in rows[header + 1 : header + 20] for at, cell in enumerate(row) if fraction.fullmatch(cell)}
+    as_text = [at not in measured or source.is_categorical(name) for at, name in enumerate(names)]
+    cells = _cells(source, separator, aligned, line_ends[header], as_text, decimal)
 
     def convert(at: int) -> pa.ChunkedArray:
         text, cells[at] = _decoded(cells[at], source), None
@@ -55,6 +60,8 @@ def read_delimited(source: Source) -> pd.DataFrame:
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         table = pa.table({str(at): column for at, column in enumerate(pool.map(convert, range(len(names))))})
     frame = table.to_pandas(split_blocks=True).set_axis(names, axis="columns")
+    del table
+    pa.default_memory_pool().release_unused()
     return layout.data_rows(layout.with_number_marks(frame, decimal, thousands, source))
 
 
@@ -108,8 +115,8 @@ def _check_length(source: Source, line_end: str, n_above: int, n_columns: int) -
         limits.check_file_table(n_rows, n_columns, so_far=True)
 
 
-def _cells(source: Source, separator: str, aligned: bool, n_above: int, n_columns: int) -> list[Any]:
-    positions = [str(at) for at in range(n_columns)]
+def _cells(source: Source, separator: str, aligned: bool, n_above: int, as_text: list[bool], decimal: str) -> list[Any]:
+    positions = [str(at) for at in range(len(as_text))]
     with ExitStack() as stack:
         stream, encoding = stack.enter_context(source.stream()), source.encoding
         if aligned:
@@ -125,7 +132,8 @@ def _cells(source: Source, separator: str, aligned: bool, n_above: int, n_column
                     delimiter=separator, newlines_in_values=True, invalid_row_handler=_skip_if_blank
                 ),
                 pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(positions, pa.binary()),
+                    column_types=dict.fromkeys(compress(positions, as_text), pa.binary()),
+                    decimal_point=decimal,
                     null_values=MISSING_CODES,
                     strings_can_be_null=True,
                 ),
@@ -140,10 +148,9 @@ def _skip_if_blank(row: Any) -> str:
 
 def _decoded(cells: pa.ChunkedArray, source: Source) -> pa.ChunkedArray:
     try:
-        return cells.cast(pa.string())
+        return cells.cast(pa.string()) if cells.type == pa.binary() else cells
     except pa.ArrowInvalid:
-        reason = pa.array([UNREADABLE + _other_encoding("it", source)])
-        return pa.chunked_array([pa.DictionaryArray.from_arrays(np.zeros(len(cells), np.int8), reason)])
+        return pa.chunked_array([pa.array(unreadable(_other_encoding("it", source), len(cells)))])
 
 
 def _other_encoding(what: str, source: Source) -> str:
@@ -191,7 +198,7 @@ def _spelling_matters(text: pa.ChunkedArray, numbers: pa.ChunkedArray) -> bool:
     rounded = max(-low, high) >= 2**53 and (numbers.null_count or not whole)
     if rounded and pc.any(pc.match_substring_regex(text, r"^[-+]?\d{16,}$")).as_py():
         return True
-    if low < 0 and low % 1:  # No code is a negative fraction.
+    if low < 0 and low % 1:
         return False
     padded = pc.greater(pc.binary_length(text), 1) if whole else pc.greater_equal(numbers, 1)
     if pc.any(pc.and_(pc.starts_with(text, "0"), padded)).as_py():

@@ -218,6 +218,11 @@ def parse_number(label: str) -> float:
     return float(text) if _NUMBER.fullmatch(text) else np.nan
 
 
+def unreadable(reason: str, n_rows: int) -> pd.Categorical:
+    """What stands in for a column that could not be read."""
+    return pd.Categorical.from_codes(np.zeros(n_rows, np.int8), [UNREADABLE + reason])
+
+
 def is_missing_text(cell: Any) -> bool:
     return isinstance(cell, str) and cell.strip().casefold() in _MISSING
 

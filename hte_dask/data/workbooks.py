@@ -33,7 +33,7 @@ def read_workbook(source: Source) -> pd.DataFrame:
             for part, filled in (("xl/workbook.xml", _filled_in_xlsx), ("content.xml", _filled_in_ods)):
                 if archive is not None and part in archive.namelist():
                     _check_span(name, *filled(archive, name))
-            if len(rows := _rows(book, name)) > 1 and len(rows[0]) > 1:
+            if len(rows := _rows(book, name, measured=archive is not None)) > 1 and len(rows[0]) > 1:
                 tables[name] = rows
     if len(tables) != 1:
         raise InputError(f"sheets that hold a table: {listing(tables)}. Name the `sheet` {READ_HINT}.")
@@ -43,7 +43,8 @@ def read_workbook(source: Source) -> pd.DataFrame:
     header = layout.header_position(head, source)
     layout.require_header(head[header:], source)
     frame = pd.DataFrame(rows[header + 1 :], columns=[str(name) for name in head[header]], dtype=object)
-    frame = layout.with_number_marks(frame.infer_objects(), source.decimal or ".", source.thousands, source)
+    texts = [[cell if isinstance(cell, str) else "" for cell in row] for row in head[header + 1 :]]
+    frame = layout.with_number_marks(frame.infer_objects(), *layout.number_marks(texts, source), source)
     return layout.data_rows(frame)
 
 
@@ -56,8 +57,13 @@ def _wanted_sheets(book: CalamineWorkbook, sheet: str | int | None) -> list[str]
     return [sheet if isinstance(sheet, str) else names[sheet]]
 
 
-def _rows(book: CalamineWorkbook, name: str) -> list[list[Any]]:
+def _rows(book: CalamineWorkbook, name: str, measured: bool) -> list[list[Any]]:
     sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+    if not measured and sheet.height:  # An .xls sheet is small enough to be loaded first.
+        rows = sheet.iter_rows(empty_as_none=True)
+        filled = {at: row for at, row in enumerate(rows, 1) if row.count(None) < len(row)}
+        columns = {at for row in filled.values() for at, cell in enumerate(row, 1) if cell is not None}
+        _check_span(name, set(filled), columns)
     cells = sheet.to_python(skip_empty_area=False, preserve_errors=True)
     return [[_value(cell) for cell in row] for row in cells]
 

@@ -33,6 +33,8 @@ def _storable(column: pd.Series) -> pd.Series:
         positions, texts = pd.factorize(np.array([_text(level) for level in column.cat.categories], dtype=object))
         codes = np.append(positions, -1)[column.cat.codes]
         return pd.Series(pd.Categorical.from_codes(codes, pd.Index(texts, dtype="str"), ordered=True))
+    if column.dtype.kind == "f" and column.dtype.itemsize > 8:
+        return column.astype(float)
     if column.dtype.kind in "biufmM" or isinstance(column.dtype, pd.StringDtype | pd.PeriodDtype | pd.IntervalDtype):
         return column
     return column.astype(object).map(_text, na_action="ignore").astype("str")

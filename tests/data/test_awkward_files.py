@@ -12,13 +12,14 @@ import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pyreadstat
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import hte_dask as hd
 from hte_dask.base import limits
-from hte_dask.data import columns
+from hte_dask.data import codebook, columns
 from hte_dask.data.study import load_study
 from hte_dask.store.frames import frame_from_bytes, frame_to_bytes
 
@@ -132,6 +133,10 @@ def test_spreadsheet_errors_are_named_where_they_are_used(tmp_path):
     assert np.isnan(study_of(hd.read_data(path, missing_values=["#DIV/0!"]), ["ratio"]).X).sum() == 1
 
 
+def test_numbers_typed_as_text_in_a_workbook(tmp_path):
+    assert study_of(workbook(tmp_path / "trial.xlsx", A2="1.234,5", A3="0,25")).y[:3].tolist() == [1234.5, 0.25, 0.5]
+
+
 def test_an_unused_column_of_a_text_file_stops_nothing(tmp_path):
     frame = PLAIN.assign(note="caf\xe9", version="1.234", shape=["x" * 200_000] + ["x"] * 59)
     path = saved(tmp_path, frame.to_csv(sep=";", decimal=",", index=False).encode("cp1252"))
@@ -139,6 +144,34 @@ def test_an_unused_column_of_a_text_file_stops_nothing(tmp_path):
     for name, option in (("note", "`encoding`"), ("version", "`thousands`")):
         with pytest.raises(hd.InputError, match=f"'{name}' cannot be used.*{option}"):
             study_of(path, [name])
+
+
+@pytest.mark.parametrize(
+    ("write", "ending", "form"), [("dta", "dta", "%td"), ("sav", "sav", "DATE11"), ("xport", "xpt", "DATE9")]
+)
+def test_an_impossible_date_spoils_only_its_column(tmp_path, write, ending, form):
+    frame, path = (
+        PLAIN.assign(born=pd.Timestamp("1970-01-03"), died=1.9e12 * (1 if ending != "sav" else 1e3)),
+        tmp_path / f"trial.{ending}",
+    )
+    getattr(pyreadstat, f"write_{write}")(frame, path, variable_format={"died": form})
+    assert study_of(path, ["born"]).X[0] == 2
+    with pytest.raises(hd.InputError, match=r"'died' cannot be used: .*dates"):
+        study_of(path, ["died"])
+
+
+@pytest.mark.parametrize("version", [114, 118])
+@pytest.mark.parametrize("spelling", ["Ár".encode(), "Ár ".encode("cp1252")])
+def test_stata_labels_in_either_encoding(tmp_path, version, spelling):
+    PLAIN.assign(v=1).to_stata(path := tmp_path / "trial.dta", version=version, value_labels={"v": {1: "@@@"}})
+    path.write_bytes(path.read_bytes().replace(b"@@@", spelling))
+    assert codebook.value_labels(hd.read_data(path)["v"]) == {1: "Ár"}
+
+
+@pytest.mark.parametrize("options", [{"skip_rows": -1}, {"skip_rows": "1"}, {"separator": "ab"}, {"numeric": "z"}])
+def test_bad_options_are_named(tmp_path, options):
+    with pytest.raises(hd.InputError, match=f"`{next(iter(options))}`"):
+        hd.read_data(saved(tmp_path, "y,x\n1,2\n"), **options)
 
 
 ODD_CELLS = {"list": [1, 2], "record": {"a": 1}, "array": np.ones(2), "huge": 10**400, "complex": 1j, "1e155": 1e155}
