@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow.csv
-from measure import timed
+from measure import in_fresh_process, timed
 
+from hte_dask.data.files import read_data
 from hte_dask.data.study import load_study
 
 N = 1_000_000
@@ -27,6 +28,18 @@ def read_and_check(path, covariates):
     load_study("y", "d", covariates, path).account()
 
 
+def library(path, covariates):
+    READERS[path.suffix[1:]](path)
+
+
+def read(path, covariates):
+    read_data(path)
+
+
+def seconds(*call):
+    return timed(*call)[0]
+
+
 if __name__ == "__main__":
     data = survey()
     with tempfile.TemporaryDirectory() as folder:
@@ -34,7 +47,21 @@ if __name__ == "__main__":
         pyarrow.csv.write_csv(pyarrow.Table.from_pandas(data), paths["csv"])
         data.to_parquet(paths["parquet"])
         data.to_stata(paths["dta"], write_index=False)
-        for ending, reader in READERS.items():
-            library = min(timed(reader, paths[ending])[0] for _ in range(5))
-            ours = min(timed(read_and_check, paths[ending], list(data.columns[2:]))[0] for _ in range(5))
-            print(f"{ending}: library {library:.2f} s, read and checked {ours:.2f} s, ratio {ours / library:.2f}")
+        # Any of these columns might hold codes, so the spelling of every cell is looked at.
+        paths["csv, no negatives"] = Path(folder) / "positive.csv"
+        positive = data.assign(**data.select_dtypes("number").abs())
+        pyarrow.csv.write_csv(pyarrow.Table.from_pandas(positive), paths["csv, no negatives"])
+        for ending, path in paths.items():
+            # Each in a fresh process, as a user meets it: a second read would reuse the first one's memory.
+            runs = [
+                [
+                    in_fresh_process(seconds, step, path, list(data.columns[2:]))[0]
+                    for step in (library, read, read_and_check)
+                ]
+                for _ in range(4)
+            ]
+            alone, ours, checked = np.min(runs, axis=0)
+            print(
+                f"{ending}: library {alone:.2f} s, read {ours:.2f} s ({ours / alone:.1f}), "
+                f"and checked {checked:.2f} s ({checked / alone:.1f})"
+            )

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from itertools import compress
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -47,11 +47,11 @@ def read_delimited(source: Source) -> pd.DataFrame:
     layout.require_header(rows[header:], source)
     _check_length(source, lines[line_ends[header] - 1][-1:], line_ends[header], len(names))
     decimal, thousands = layout.number_marks(rows[header + 1 :], source)
-    # No code is a negative fraction, so such a column can go straight to numbers.
-    fraction = re.compile(rf"-\d*{re.escape(decimal)}\d*[1-9]\d*")
-    measured = {at for row in rows[header + 1 : header + 20] for at, cell in enumerate(row) if fraction.fullmatch(cell)}
-    as_text = [at not in measured or source.is_categorical(name) for at, name in enumerate(names)]
-    cells = _cells(source, separator, aligned, line_ends[header], as_text, decimal)
+    types = [
+        pa.float64() if _is_measured(head, decimal) and not source.is_categorical(name) else pa.binary()
+        for name, *head in zip_longest(*(row[: len(names)] for row in rows[header:]), fillvalue="")
+    ]
+    cells = _cells(source, separator, aligned, line_ends[header], types, decimal)
 
     def convert(at: int) -> pa.ChunkedArray:
         text, cells[at] = _decoded(cells[at], source), None
@@ -59,7 +59,7 @@ def read_delimited(source: Source) -> pd.DataFrame:
 
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         table = pa.table({str(at): column for at, column in enumerate(pool.map(convert, range(len(names))))})
-    frame = table.to_pandas(split_blocks=True).set_axis(names, axis="columns")
+    frame = table.to_pandas(split_blocks=True, self_destruct=True).set_axis(names, axis="columns")
     del table
     pa.default_memory_pool().release_unused()
     return layout.data_rows(layout.with_number_marks(frame, decimal, thousands, source))
@@ -115,8 +115,14 @@ def _check_length(source: Source, line_end: str, n_above: int, n_columns: int) -
         limits.check_file_table(n_rows, n_columns, so_far=True)
 
 
-def _cells(source: Source, separator: str, aligned: bool, n_above: int, as_text: list[bool], decimal: str) -> list[Any]:
-    positions = [str(at) for at in range(len(as_text))]
+def _is_measured(head: list[str], decimal: str) -> bool:
+    """No code is a negative fraction, so a column that has one can go straight to numbers."""
+    fraction = re.compile(rf"-\d*{re.escape(decimal)}\d*[1-9]\d*")
+    return any(map(fraction.fullmatch, head[:30]))
+
+
+def _cells(source: Source, separator: str, aligned: bool, n_above: int, types: list[Any], decimal: str) -> list[Any]:
+    positions = [str(at) for at in range(len(types))]
     with ExitStack() as stack:
         stream, encoding = stack.enter_context(source.stream()), source.encoding
         if aligned:
@@ -132,13 +138,15 @@ def _cells(source: Source, separator: str, aligned: bool, n_above: int, as_text:
                     delimiter=separator, newlines_in_values=True, invalid_row_handler=_skip_if_blank
                 ),
                 pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(compress(positions, as_text), pa.binary()),
+                    column_types=dict(zip(positions, types, strict=True)),
                     decimal_point=decimal,
                     null_values=MISSING_CODES,
                     strings_can_be_null=True,
                 ),
             ).columns
         except pa.ArrowInvalid as error:
+            if pa.float64() in types:  # Text further down, such as "refused".
+                return _cells(source, separator, aligned, n_above, [pa.binary()] * len(types), decimal)
             raise InputError(f"{error}. Correct that row, or set `separator` or `skip_rows` {READ_HINT}.") from error
 
 

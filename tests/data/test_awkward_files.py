@@ -72,6 +72,12 @@ def test_plain_numbers_stay_numbers(tmp_path, cells):
     assert data["x"].tolist() == [float(cell) for cell in cells]
 
 
+def test_text_far_down_a_column_of_numbers(tmp_path):
+    path = saved(tmp_path, "y,x\n" + "1,-0.5\n" * 300 + "2,refused\n")
+    study = load_study("y", X="x", data=hd.read_data(path, missing_values="refused"))
+    np.testing.assert_array_equal(study.X[:, 0], [-0.5] * 300 + [np.nan])
+
+
 def test_numbers_that_stayed_text_still_count_as_numbers(tmp_path):
     path = saved(tmp_path, "y,month\n1.5,01\n1.50,02\n3,12\n")
     study = load_study("y", X="month", data=path, train_idx={"month": [1, "02", 12]})
