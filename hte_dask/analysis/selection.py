@@ -165,7 +165,7 @@ def _require_declared(source: Source, assignment: Assignment, mask: Mask, own_tr
 
 
 def _split_randomised_clusters(fit: StoredFit) -> bool:
-    """Release 0.1 kept only `individual_id` whole, even where the larger clusters share an arm."""
+    """Whether the stored folds keep only `individual_id` whole, although the larger clusters share an arm."""
     roles, units = fit.study.roles, fit.study.design.units
     if not (roles["individual_id"] and roles["se_cluster_id"] and fit.learners and fit.slots) or units is None:
         return False

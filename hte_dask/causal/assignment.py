@@ -116,8 +116,8 @@ class Assignment:
         return replace(self, unbounded=held_out, source="estimated").bounded(None)
 
     def check_given(self) -> None:
-        """Refuse a `prop_score` that the arms contradict, or that leaves many rows without counterparts."""
-        if self.source != "given":
+        """Refuse known probabilities that the arms contradict, or that leave many rows without counterparts."""
+        if self.source == "estimated":
             return
         d, p, design = self.d, self.p, self.design
         share, expected = design.mean(d), design.mean(p)

@@ -18,12 +18,15 @@ from hte_dask.causal.assignment import Assignment
 from hte_dask.causal.neighbours import neighbour_agreement
 from hte_dask.data import values
 from hte_dask.data.study import Study, load_study, once_per_study
+from hte_dask.stats.clusters import count_clusters
 from hte_dask.stats.groups import examples_of, lies_within, row_patterns
 
 # The chance of a false finding of each kind, shared among the columns. Four kinds stay well under 1 in 1,000.
 _FALSE_ALARMS = 1e-4
 _FEWEST_LEVELS = 6
 _FEWEST_BLOCKS = 10
+# Fewer groups that each lie in one arm could as well be the cells of a factorial trial.
+_FEWEST_PLAIN_CLUSTERS = 20
 # Even arms in larger blocks cost only precision, unless the learners are told the block.
 _HARMLESS_BLOCK, _HARMLESS_COVARIATE_BLOCK = 10, 30
 _UNEQUAL_SHARES = 0.05
@@ -41,7 +44,7 @@ class Dependence(NamedTuple):
     column: pd.Series | None = None
     plain: bool = False
     harmless: bool = False
-    # It may be a covariate that a study with an estimated propensity left out on purpose.
+    # It may be mere confounding, which a study that estimates its propensity is there to handle.
     optional: bool = False
 
     def refusal(self, fitted: bool = False) -> InputError:
@@ -50,7 +53,7 @@ class Dependence(NamedTuple):
             "strata": f'Give the pairs, blocks or strata as `strata={name}`; train_idx="complete" leaves out those '
             "with one arm.",
             "se_cluster_id": f"Give what was randomised as `se_cluster_id={name}`, or the person as `individual_id`; "
-            "remove rows that are mere copies.",
+            "remove rows that are mere copies, or a column that only spells out the arms.",
         }[self.option]
         again = " This fit was made without it, so fit it again." * fitted
         return InputError(f"{self.evidence}, which would make estimates and p-values wrong. {way_on}{again}")
@@ -91,7 +94,7 @@ def find_dependence(study: Study, assignment: Assignment, rows: Mask) -> Depende
     found = []
     for column, codes in candidates:
         levels = _Levels.of(codes, tested)
-        if seen := _shared_arms(column, levels, level) or _even_arms(column, levels, tested, study, level):
+        if seen := _shared_arms(column, levels, study, level) or _even_arms(column, levels, tested, study, level):
             seen = seen._replace(plain=_is_plain(seen, assignment.d, rows))
             # The largest clusters and the smallest blocks account for the others.
             size = len(levels.sizes) if seen.option == "se_cluster_id" else -len(levels.sizes)
@@ -146,7 +149,8 @@ def _groupings(study: Study, positions: Ints, rng: np.random.Generator) -> Itera
         if _FEWEST_LEVELS <= codes.max() + 1 < (codes >= 0).sum():
             yield column, codes
     # A few discrete covariates repeat by chance; with a finely measured outcome, whole rows do not.
-    for outcome in (study.X[:, :0], study.y[:, None]) if study.X.size else ():
+    finely_measured = len(np.unique(study.y[sample])) > len(sample) / 20
+    for outcome in [study.X[:, :0], *[study.y[:, None]] * finely_measured] if study.X.size else []:
         if row_patterns(np.hstack([outcome[sample], study.X[sample]])).max() > len(sample) / 20:
             patterns = row_patterns(np.hstack([outcome, study.X]) if outcome.size else study.X)
             if np.bincount(patterns[positions]).max() == 1:
@@ -154,7 +158,7 @@ def _groupings(study: Study, positions: Ints, rng: np.random.Generator) -> Itera
             yield pd.Series(patterns, study.frame.index, name=_IDENTICAL), pd.factorize(patterns[positions])[0]
 
 
-def _shared_arms(column: pd.Series, levels: _Levels, level: float) -> Dependence | None:
+def _shared_arms(column: pd.Series, levels: _Levels, study: Study, level: float) -> Dependence | None:
     """Far more levels lie in one arm than chance gives, and both arms have several such levels."""
     sizes, treated, p, _ = levels
     in_arm = [sizes[treated == 0], sizes[treated == sizes]]
@@ -166,7 +170,7 @@ def _shared_arms(column: pd.Series, levels: _Levels, level: float) -> Dependence
         return None
     groups = "Rows with the same covariates" if column.name == _IDENTICAL else f"Rows with the same {column.name!r}"
     evidence = f"{groups} share their arm in {count:,} of {len(sizes):,} groups, where chance gives {expected:,.0f}"
-    return Dependence(evidence, "se_cluster_id", column)
+    return Dependence(evidence, "se_cluster_id", column, optional=count < len(sizes) and _is_covariate(column, study))
 
 
 def _even_arms(
@@ -189,7 +193,7 @@ def _even_arms(
     evidence = (
         f"The arms are even within {count:,} of {len(sizes):,} groups of {groups}, where chance gives {expected:,.0f}"
     )
-    largest = _HARMLESS_COVARIATE_BLOCK if column.name in (*study.roles["X"], _IDENTICAL) else _HARMLESS_BLOCK
+    largest = _HARMLESS_COVARIATE_BLOCK if _is_covariate(column, study) else _HARMLESS_BLOCK
     return Dependence(evidence, "strata", column, harmless=bool(sizes.mean() > largest))
 
 
@@ -221,11 +225,15 @@ def _like_neighbours(X: Floats, assignment: Assignment, rng: np.random.Generator
     return None
 
 
+def _is_covariate(column: pd.Series, study: Study) -> bool:
+    return column.name == _IDENTICAL or column.name in study.roles["X"]
+
+
 def _is_plain(found: Dependence, d: Floats, rows: Mask) -> bool:
     """Whether every row has a group, and every cluster one arm or every block both."""
     assert found.column is not None
     codes = values.labels_of(found.column, ignore_case=False)[0][rows]
-    if (codes < 0).any():
+    if (codes < 0).any() or (found.option == "se_cluster_id" and count_clusters(codes) < _FEWEST_PLAIN_CLUSTERS):
         return False
     one_armed = lies_within(codes, d[rows])[codes]
     return bool(one_armed.all() if found.option == "se_cluster_id" else not one_armed.any())

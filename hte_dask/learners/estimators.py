@@ -48,6 +48,10 @@ class EstimatorLearner(Learner):
         if not self.takes_missing:
             prepare = Preprocessor.fit(X, self.scale)
             X, X_query = prepare(X), prepare(X_query)
+        else:
+            # xgboost works in single precision, in which a large offset would swallow a covariate's steps.
+            origin = np.nan_to_num(np.fmin.reduce(X, axis=0))
+            X, X_query = X - origin, X_query - origin
         if is_classifier(model):
             return model.fit(X, sample.y.astype(int), **fit_params).predict_proba(X_query)[:, 1]
         keeps_units = not self.standardises_target or (sample.binary and self.binary_estimator is not None)

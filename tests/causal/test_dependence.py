@@ -195,3 +195,23 @@ def test_stored_folds_that_divide_randomised_clusters_cannot_be_analysed(tmp_pat
 def test_pairs_are_no_covariate():
     fit = fit_of(in_blocks().astype({"block": str}), X=[*X, "block"], **LINEAR)
     assert set(hd.clan(fit).tidy()["variable"]) == set(X)
+
+
+def test_the_cells_of_a_factorial_trial_are_not_taken_for_clusters():
+    cell = np.random.default_rng(0).integers(0, 8, 300)
+    with pytest.raises(hd.InputError, match="only spells out the arms"):
+        fit_of(trial().assign(cell=cell, d=cell % 2))
+
+
+def test_discrete_covariates_with_a_strong_effect_or_propensity_pass():
+    rng = np.random.default_rng(0)
+    switches = rng.integers(0, 2, (2000, 10))
+    d = rng.integers(0, 2, 2000)
+    assert not load_trial(d ^ (rng.random(2000) < 0.05), d, switches, None, 1, prop_score=0.5).notes
+    assert not load_trial(rng.random(2000), switches[:, 0] ^ (rng.random(2000) < 0.08), switches, None, 1).notes
+
+
+def test_the_confounded_benchmark_problems_pass(real_data):
+    data = hd.read_data(real_data("acic2016.csv.gz"))
+    for problem in range(1, 11):
+        assert not load_trial(f"y{problem}", f"d{problem}", list(data.filter(like="x_")), data, 1).notes

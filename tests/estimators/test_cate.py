@@ -219,3 +219,11 @@ def test_the_social_pressure_pipeline_gives_the_known_mean_effects(real_data):
         assert len(result.effects) == 229_461
         assert result.effects.mean() == pytest.approx(known.pop(table["metalearner"]), abs=0.005)
     assert not known
+
+
+def test_a_covariates_offset_changes_nothing():
+    data = observational(400).assign(x1=lambda frame: (10 * frame.x1).round())
+    plain, shifted = (
+        fit(data.assign(x1=data.x1 + k), algorithm="xgboost", cv_folds=2).effects for k in (0, 2_024_000_000)
+    )
+    np.testing.assert_allclose(shifted, plain)
