@@ -22,8 +22,9 @@ _NO_ANSWER = re.compile(
 _TOP_CODED = re.compile(r"top-? ?cod|bottom-? ?cod")
 _CONTROL = re.compile(
     r"placebo|\b(controls?|ctrl|comparison|comparator|sham|usual|standard|wait(ing)?[- ]?list|vehicle|saline"
-    r"|no|not|none|never|without|non\w*|un(treated|exposed|vaccinated)|temoin|kontroll\w*|controle)\b"
+    r"|un(treated|exposed|vaccinated)|temoin|kontroll\w*|controle)\b"
 )
+_WITHOUT = re.compile(rf"{_CONTROL.pattern}|\b(no|not|never|without|non\w*)\b")
 _TREATED = re.compile(r"\b(treat(ed|ments?)?|drug|intervention|active|experimental|exposed|vaccin\w+|program(me)?)\b")
 # Codes that surveys reserve for non-response, such as 8, 97, 999, 9998 and 77.
 _RESERVED = re.compile(r"[789]|9+\d|9+(\.9+)?|([5-8])\2+")
@@ -38,7 +39,8 @@ def is_categorical(labels: Mapping[float, str], values: Floats) -> bool:
         return len(strays) < 10
     if not scale or (set(scale) <= {0, 1} and np.isin(values, (0, 1)).all()):
         # As labels, an arm that is coded the other way round cannot be taken for its number.
-        return control_is_one(labels)
+        zero, one = (_plain(labels.get(code, ""), code) for code in (0, 1))
+        return control_is_one(labels) and bool(_CONTROL.search(one) or _TREATED.search(zero))
     between = bool(((unlabelled > scale[0]) & (unlabelled < scale[-1])).any())
     return len(unlabelled) < 100 and len(strays) * (4 if between else 1) + between < len(scale)
 
@@ -72,7 +74,8 @@ def codes_apart(labels: Mapping[float, str], values: Floats) -> set[float]:
             or (_is_reserved(code) and (abs(code) > 9 or code > high + 2 or code < low - 2))
             or code > high + 3 * max(high - low, 5)
         }
-    negative, scale = [code for code in rest if code < 0], [code for code in rest if code >= 0]
+    points = sorted({*rest, *measured.tolist()})
+    negative, scale = [code for code in points if code < 0], [code for code in points if code >= 0]
     for at in range(2, len(scale)):
         gap, steps = scale[at] - scale[at - 1], np.diff(scale[:at])
         # A lone 7 is more likely the days of a week.
@@ -90,11 +93,10 @@ def codes_apart(labels: Mapping[float, str], values: Floats) -> set[float]:
 def control_is_one(labels: Mapping[float, str]) -> bool:
     """Whether the labels of a 0/1 treatment suggest that it is coded the other way round."""
     zero, one = (_plain(labels.get(code, ""), code) for code in (0, 1))
-    if _CONTROL.search(zero):
-        return bool(_TREATED.search(zero) and not _CONTROL.match(zero) and _CONTROL.search(one)) or (
-            "placebo" in one and "placebo" not in zero
-        )
-    return bool(_CONTROL.search(one) or (_TREATED.search(zero) and not _TREATED.search(one)))
+    if _WITHOUT.search(zero):
+        only_one_is_placebo = "placebo" in one and "placebo" not in zero
+        return only_one_is_placebo or bool(_TREATED.search(zero) and not _WITHOUT.match(zero) and _CONTROL.search(one))
+    return bool(_WITHOUT.search(one) or (_TREATED.search(zero) and not _TREATED.search(one)))
 
 
 def yes_or_no(label: str, code: float) -> float | None:

@@ -135,6 +135,8 @@ def test_categories_stay_categories_in_their_order(read, labels, cells, levels):
         ({0: "never", 1: "monthly", 4: "weekly", 30: "daily"}, [], set()),
         ({0: "none", 1: "weekly", 2: "twice", 3: "thrice", 7: "daily"}, [], set()),
         ({0: "worst", 10: "best", 88: "a"}, range(1, 10), {88}),
+        ({1: "worst", 5: "best", 9: "a"}, range(2, 5), {9}),
+        ({1: "worst", 5: "fair", 9: "best"}, range(1, 10), set()),
         ({1: "worst", 9: "best"}, range(2, 9), set()),
         ({0: "none", 999: "sijui"}, range(10, 5000, 10), {999}),
         ({98: "a", 99: "b"}, range(18, 98), {98, 99}),
@@ -224,6 +226,7 @@ def test_a_new_label_is_not_taken_for_the_one_level_without_a_code():
         ("Intervention", "Brochure"),
         ("vaccinated", "not vaccinated"),
         ("Standard dose", "Placebo"),
+        ("cash", "no cash"),
     ],
 )
 def test_a_control_never_counts_as_treated_unasked(read, labels):
