@@ -14,6 +14,7 @@ from hte_dask.analysis.rows import EffectRows, Rows
 from hte_dask.analysis.selection import select_effect_rows, select_rows
 from hte_dask.analysis.sources import as_source
 from hte_dask.base.options import check_keywords
+from hte_dask.base.text import arms_in_brackets
 from hte_dask.stats.estimate import Estimate, Term
 from hte_dask.stats.groups import varies
 from hte_dask.stats.regression import with_intercept
@@ -60,7 +61,8 @@ def plan_blp(fit: Any, **options: Any) -> Plan[LinearResult]:
 def plan_blp_pred(fit: Any, **options: Any) -> Plan[LinearResult]:
     check_keywords(options, OutcomeOptions)
     rows = select_rows(source := as_source(fit), options)
-    title, meaning = f"BLP: {rows.outcome} on the prediction", "A calibrated prediction has intercept 0 and beta 1."
+    title = f"BLP: {rows.outcome} on the prediction{arms_in_brackets(source.study.arms)}"
+    meaning = "A calibrated prediction has intercept 0 and beta 1."
     terms = [rows.term("intercept"), rows.term("beta", tests_ranking=True)]
     return Plan(source, [partial(_on_prediction, rows)], partial(_finish, title, terms, meaning, rows))
 

@@ -18,6 +18,7 @@ from hte_dask.analysis.sources import as_source
 from hte_dask.base.arrays import Floats, Ints
 from hte_dask.base.errors import InputError
 from hte_dask.base.options import check_keywords
+from hte_dask.base.text import arms_in_brackets
 from hte_dask.data import columns, values
 from hte_dask.data.covariates import encode_covariates
 from hte_dask.data.people import People
@@ -129,7 +130,7 @@ def plan_clan(
             notes.append(f"Missing and left out: {', '.join(f'{name} ({n:,})' for name, n in missing.items())}.")
         terms = [Term(term) for term in TERMS for _ in names]
         return ClanResult(
-            title=f"CLAN: who is in the top and the bottom of {n_groups} groups",
+            title=f"CLAN: who is in the top and the bottom of {n_groups} groups{arms_in_brackets(study.arms)}",
             missing=missing,
             spread=spread,
             private=private,

@@ -14,7 +14,7 @@ from hte_dask.analysis.plan import Plan
 from hte_dask.analysis.pooled import PooledResult
 from hte_dask.analysis.sources import as_source
 from hte_dask.base.errors import InputError, unknown_name
-from hte_dask.base.text import format_number
+from hte_dask.base.text import arms_in_brackets, format_number
 from hte_dask.results.table import Table
 from hte_dask.stats.testing import critical_value
 
@@ -61,10 +61,14 @@ def plan_convergence(fit: Any, term: str = "top-bottom", precision: float | None
     if term not in (known := (*line, "group_1", "group_2", "group_3", "top-bottom", "all", "top-all")):
         raise unknown_name("term", term, known)
     plans = (plan_blp, plan_gates) if source.predicts_effects else (plan_blp_pred, plan_gavs)
-    return plans[term not in line](source).then(lambda result: convergence_of(result, term, precision))
+    return plans[term not in line](source).then(
+        lambda result: convergence_of(result, term, source.study.arms, precision)
+    )
 
 
-def convergence_of(result: PooledResult, term: str, precision: float | None = None) -> Convergence:
+def convergence_of(
+    result: PooledResult, term: str, arms: tuple[str, str] | None, precision: float | None = None
+) -> Convergence:
     at = result.frame["term"].tolist().index(term)
     values = result.trace[~np.isnan(result.trace[:, at]), at]
     if len(values) < 2:
@@ -77,7 +81,7 @@ def convergence_of(result: PooledResult, term: str, precision: float | None = No
     now, wanted = format_number(margin[-1]), format_number(precision)
     note = f"The Monte Carlo band is now ±{now}; {needed:,} repetitions give ±{wanted}."
     return Convergence(
-        title=f"Convergence of {term}",
+        title=f"Convergence of {term}{arms_in_brackets(arms)}",
         frame=pd.DataFrame(
             {
                 "repetitions": counts,

@@ -17,6 +17,7 @@ from hte_dask.analysis.selection import select_effect_rows, select_rows
 from hte_dask.analysis.sources import as_source
 from hte_dask.base.errors import InputError
 from hte_dask.base.options import check_keywords
+from hte_dask.base.text import arms_in_brackets
 from hte_dask.stats.estimate import Estimate, combine
 from hte_dask.stats.testing import JointTest
 
@@ -146,6 +147,7 @@ def _plan(
                 done, terms, rows, [test.in_words("all groups are equal")], groupings[0].note, **columns
             )
         title = f"{name}: {measure[0].lower()}{measure[1:]}, by predicted {sorted_by}"
+        title += "" if effects else arms_in_brackets(source.study.arms)
         return GroupResult(title=title, joint_test=test, sorted_by=sorted_by, measure=measure, **fields)
 
     step = partial(_compare_groupings, rows, groupings) if compares else partial(_by_group, rows, groupings[0])

@@ -15,6 +15,7 @@ from hte_dask.analysis.selection import select_rows
 from hte_dask.analysis.sources import Source, as_source
 from hte_dask.analysis.stored import StoredFit
 from hte_dask.base.errors import InputError
+from hte_dask.base.text import arms_in_brackets
 from hte_dask.results.table import Table
 from hte_dask.stats.estimate import Estimate
 
@@ -63,7 +64,8 @@ def plan_learner_table(fit: Any) -> Plan[LearnerTable]:
             notes.insert(0, "effect signal is a t statistic: near or below 0, the learner found no heterogeneity.")
         else:
             frame = frame.drop(columns="effect_signal")
-        return LearnerTable(title="Learners", frame=frame, notes=tuple(notes), cautions=repetition_cautions(done))
+        title = f"Learners{arms_in_brackets(source.study.arms)}"
+        return LearnerTable(title=title, frame=frame, notes=tuple(notes), cautions=repetition_cautions(done))
 
     return Plan(source, [_learner_details], finish)
 

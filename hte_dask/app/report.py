@@ -100,7 +100,9 @@ def _standard_tables(source: Source) -> dict[str, Any]:
     overview, *others = together(source, [PLANS[name](source) for name in ("summary", *names)]).run()
     tables = dict(reversed(overview.tables.items())) | dict(zip(names, others, strict=True))
     groups = next(iter(tables.values()))
-    return tables | ({"convergence": convergence_of(groups, "top-bottom")} if groups.n_repetitions > 1 else {})
+    if groups.n_repetitions > 1:
+        tables["convergence"] = convergence_of(groups, "top-bottom", source.study.arms)
+    return tables
 
 
 def _plot(table: Any) -> str | None:

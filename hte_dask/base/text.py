@@ -39,6 +39,11 @@ def p_in_words(value: float) -> str:
     return "p < 0.001" if value < 0.001 else f"p = {format_p(value)}"
 
 
+def arms_in_brackets(arms: tuple[str, str] | None) -> str:
+    """The (control, treated) labels for a title, unless they are just 0 and 1."""
+    return "" if arms is None or arms == ("0", "1") else f" ({arms[1]} against {arms[0]})"
+
+
 def for_terminal(text: str) -> str:
     """Spell out control characters, which could move the cursor or recolour the screen."""
     return _CONTROL.sub(lambda match: match.group().encode("unicode_escape").decode(), text)

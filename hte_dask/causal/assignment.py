@@ -7,6 +7,7 @@ import numpy as np
 
 from hte_dask.base.arrays import Floats, Ints, Mask
 from hte_dask.base.errors import InputError
+from hte_dask.base.text import arms_in_brackets
 from hte_dask.data.study import Study
 from hte_dask.learners.preprocessing import Preprocessor
 from hte_dask.stats.design import Design
@@ -74,8 +75,7 @@ class Assignment:
     @property
     def contrast(self) -> str:
         """The treatment for a title, with its arms unless they are just 0 and 1."""
-        control, treated = self.arms
-        return self.treatment + f" ({treated} against {control})" * (self.arms != ("0", "1"))
+        return self.treatment + arms_in_brackets(self.arms)
 
     @property
     def inverse_probability(self) -> Floats:

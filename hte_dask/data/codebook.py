@@ -73,7 +73,8 @@ def all_codes(column: pd.Series) -> dict[Code, str]:
         # A column that was recoded after reading is no longer the one that the file described.
         names = set(level_names(codes).values())
         return codes if codes and all(label_text(cell) in names for cell in column.dropna().unique()) else {}
-    return dict(_part(column, "value_labels").get(column.name, ()))
+    # No file labels true and false, so such a column is a comparison that kept the name.
+    return {} if column.dtype.kind == "b" else dict(_part(column, "value_labels").get(column.name, ()))
 
 
 def shows_labels(column: pd.Series) -> bool:

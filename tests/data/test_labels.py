@@ -5,6 +5,7 @@ import re
 import tomllib
 import unicodedata
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pyreadstat
@@ -12,6 +13,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from labelled_files import WITH_CODES, WITH_TEXT, write
+from matplotlib.text import Text
 
 import hte_dask as hd
 from hte_dask.data import codebook, scales, values
@@ -176,6 +178,8 @@ def test_a_recoded_column_sheds_its_labels(read):
     data = read([1, 2, 2], {1: "Yes", 2: "No"})
     data["v"] = (data["v"] == "No") + 1
     assert outcome(data, 3).tolist() == [1, 2, 2]
+    data = read([0, 1], {0: "nonsmoker", 1: "smoker"})
+    assert load_study(data["y"], data["v"] == 0, data[["x"]]).arms == ("False", "True")
 
 
 @pytest.mark.parametrize("ending", ["dta", "sav", "parquet", "csv"])
@@ -254,10 +258,16 @@ def test_arms_that_share_a_label_or_are_pooled(read):
     assert load_study("y", "d", ["x"], data, train_idx={"v": ["control", 4]}).train[:4].tolist() == [1, 1, 0, 1]
 
 
-def test_a_table_names_both_arms():
-    data = trial().assign(arm=lambda frame: frame["d"].map({0: "regular", 1: "small class"}))
-    table = str(hd.tmle("y", "arm", ["x"], data, treated="small class", prop_score=0.5, seed=1, progress=False))
-    assert "small class" in table and "regular" in table
+def test_every_table_and_plot_names_both_arms():
+    data = trial(200).assign(arm=lambda frame: frame["d"].map({0: "regular", 1: "tiny"}))
+    roles = {"Y": "y", "D": "arm", "X": ["x"], "data": data, "treated": "tiny"}
+    fit, quiet = hd.ensemble_hte(**roles, **QUICK | {"M": 2}), {"prop_score": 0.5, "seed": 1, "progress": False}
+    analyses = (hd.blp, hd.blp_pred, hd.gates, hd.gavs, hd.clan, hd.convergence, hd.learner_table, hd.targeting)
+    single = [hd.tmle(**roles, **quiet), hd.causal_forest(**roles, **quiet, n_trees=40)]
+    for result in [*(analysis(fit) for analysis in analyses), *single]:
+        plot = " ".join(text.get_text() for text in result.plot().figure.findobj(Text))
+        plt.close()
+        assert all("tiny" in text and "regular" in text for text in (str(result), plot)), result.title
 
 
 def test_levels_keep_their_order_and_spelling_through_a_store(tmp_path):

@@ -39,7 +39,7 @@ class CausalForestResult(FitResult):
         if not self.is_shared:
             return self.forest.plot(by, ax)
         profile = without_rare_points(self.forest.profile(by), self.study)
-        return draw_profile(profile, ax, "Effect") if len(profile) else super().plot(ax)
+        return draw_profile(profile, ax, "Effect", self.study) if len(profile) else super().plot(ax)
 
 
 def causal_forest(

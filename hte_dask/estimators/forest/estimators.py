@@ -95,7 +95,7 @@ class _HonestForest(BaseEstimator):
 
     def plot(self, by: str | None = None, ax: "Axes | None" = None) -> "Axes":
         """Draw `profile(by)` with its 95% band."""
-        return draw_profile(self.profile(by), ax, self._quantity)
+        return draw_profile(self.profile(by), ax, self._quantity, self.grown_.study)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from hte_dask.base.text import arms_in_brackets
 from hte_dask.data import values
 from hte_dask.data.covariates import Feature
 from hte_dask.data.people import People
@@ -50,12 +51,12 @@ def without_rare_points(profile: pd.DataFrame, study: Study) -> pd.DataFrame:
     return line if len(line) > _MOST_DOTS else line.loc[[at for at in line.index if not people.are_few(x == at)]]
 
 
-def draw_profile(profile: pd.DataFrame, ax: "Axes | None", quantity: str) -> "Axes":
+def draw_profile(profile: pd.DataFrame, ax: "Axes | None", quantity: str, study: Study) -> "Axes":
     """A line with a band, or dots with intervals where the covariate, which is the index, has few values."""
     from hte_dask.results import plots
 
     name, at = str(profile.index.name), profile.index.to_numpy()
-    title = f"{quantity} by {name}, other covariates held typical"
+    title = f"{quantity}{arms_in_brackets(study.arms)} by {name}, other covariates held typical"
     ylabel = f"{quantity} with 95% interval"
     if at.dtype.kind == "f" and len(at) > _MOST_DOTS:
         return plots.plot_band(at, profile, ax, title, name, ylabel, "-")
