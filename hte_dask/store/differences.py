@@ -5,7 +5,7 @@ import pandas as pd
 
 from hte_dask.base.errors import listing
 from hte_dask.data import codebook
-from hte_dask.data.study import load_study
+from hte_dask.data.study import Study, load_study
 from hte_dask.store.schema import Analysis
 
 
@@ -30,8 +30,12 @@ def frame_differences(first: pd.DataFrame, second: pd.DataFrame, analysis: Analy
 
 def _same_study(first: pd.DataFrame, second: pd.DataFrame, analysis: Analysis) -> bool:
     one, other = (load_study(data=frame, allow_no_covariates=True, **analysis.given_roles) for frame in (first, second))
-    arrays = [name for name, value in vars(one).items() if isinstance(value, np.ndarray)]
-    return all(np.array_equal(getattr(one, name), getattr(other, name), equal_nan=True) for name in arrays)
+    arrays, others = _arrays(one), _arrays(other)
+    return arrays.keys() == others.keys() and all(np.array_equal(arrays[k], others[k], equal_nan=True) for k in arrays)
+
+
+def _arrays(study: Study) -> dict[str, np.ndarray]:
+    return {name: value for name, value in (vars(study) | vars(study.design)).items() if isinstance(value, np.ndarray)}
 
 
 def same(first: pd.Series, second: pd.Series) -> bool:

@@ -263,7 +263,7 @@ def test_every_table_and_plot_names_both_arms():
     roles = {"Y": "y", "D": "arm", "X": ["x"], "data": data, "treated": "tiny"}
     fit, quiet = hd.ensemble_hte(**roles, **QUICK | {"M": 2}), {"prop_score": 0.5, "seed": 1, "progress": False}
     analyses = (hd.blp, hd.blp_pred, hd.gates, hd.gavs, hd.clan, hd.convergence, hd.learner_table, hd.targeting)
-    single = [hd.tmle(**roles, **quiet), hd.causal_forest(**roles, **quiet, n_trees=40)]
+    single = [hd.tmle(**roles, **quiet), hd.causal_forest(**roles, **quiet, n_trees=50)]
     for result in [*(analysis(fit) for analysis in analyses), *single]:
         plot = " ".join(text.get_text() for text in result.plot().figure.findobj(Text))
         plt.close()

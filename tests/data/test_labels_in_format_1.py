@@ -6,9 +6,13 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import hte_dask as hd
+from hte_dask.data import codebook
+from hte_dask.store.differences import frame_differences
+from hte_dask.store.schema import Analysis
 
 OPTIONS = {"M": 2, "algorithms": ["lm"], "metalearner": "t", "seed": 1, "progress": False}
 
@@ -42,3 +46,10 @@ def test_a_file_that_now_means_something_else_is_not_mixed_in(tmp_path, studies)
     data = hd.read_data(tmp_path / "trial.dta", missing_values=["Refused"], numeric=["group"])
     with pytest.raises(hd.StoreError, match=r"0\.1\.0 read them otherwise"):
         hd.ensemble_hte(data=data, store=store, **studies["changed"]["roles"], **OPTIONS)
+
+
+@pytest.mark.parametrize(("spelling", "merged"), [("{:03}", False), ("1.{}", True)])
+def test_clusters_that_it_merged_count_as_other_data(spelling, merged):
+    now = pd.DataFrame({"y": np.arange(40), "village": [spelling.format(at // 2 + 1) for at in range(40)]})
+    then = codebook.as_format_1(now.astype({"village": float}), ["y", "village"])
+    assert bool(frame_differences(then, now, Analysis({"Y": "y", "se_cluster_id": "village"}, None, {}, {}))) == merged
