@@ -12,15 +12,18 @@ from pathlib import Path
 from typing import Any
 
 import dask
+from dask.utils import parse_bytes
 from distributed import Client, LocalCluster, Security
 
 from hte_dask.base import temporary
 from hte_dask.base.errors import ClusterError, InputError
+from hte_dask.base.limits import size_in_words
 from hte_dask.engine import network
 from hte_dask.engine.cluster_config import QUEUE_CLASSES, ClusterConfig
 from hte_dask.engine.jobs import JobKeeper, slurm_nodes
 from hte_dask.engine.progress import say
 from hte_dask.engine.queues import queue_arguments
+from hte_dask.engine.workers import PROCESS_BYTES
 
 _LOOPBACK = "127.0.0.1"
 # Every expired or cancelled job counts as a failure of the tasks that it held.
@@ -43,6 +46,12 @@ def open_cluster(
     Pass it to any estimator as `client=`. When the block ends, so do the cluster and its jobs.
     """
     options = ClusterConfig.load(config, **settings)
+    # So small a worker is killed before the scheduler has seen it, and nothing would say why.
+    if options.memory and 0 < parse_bytes(options.memory) < PROCESS_BYTES / 4:
+        raise ClusterError(
+            f"No worker can start in {options.memory} of memory. Set `memory` to "
+            f"{size_in_words(1.5 * PROCESS_BYTES)} or more."
+        )
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(_SETTINGS))
         try:

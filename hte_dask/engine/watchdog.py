@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from hte_dask.base.errors import ClusterError
 from hte_dask.base.limits import size_in_words
 from hte_dask.engine.progress import duration_in_words
+from hte_dask.engine.workers import PROCESS_BYTES
 
 POLL_SECONDS = 1.0
 SILENT_SECONDS = 45.0
@@ -114,7 +115,7 @@ class Watchdog:
     def memory_advice(self) -> str:
         if not self.memory_limit:
             return "If workers run out of memory or time, give them more."
-        needed = 1.5 * max(self.most_memory, self.memory_limit)
+        needed = 1.5 * max(self.most_memory, self.memory_limit, PROCESS_BYTES)
         return (
             f"A worker has {size_in_words(self.memory_limit)} of memory, Dask lets it use 80% of that, and we saw "
             f"{size_in_words(self.most_memory)} in use. Give each {size_in_words(needed)} or more (`memory` in the "

@@ -15,6 +15,9 @@ import dask.threaded
 from hte_dask.base.errors import InputError
 from hte_dask.engine.graph import Graph, limit_thread_pools
 
+# The memory of Python, the libraries and the compiled kernels.
+PROCESS_BYTES = 450e6
+
 
 class Workers(Protocol):
     @property

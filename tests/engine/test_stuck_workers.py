@@ -127,6 +127,11 @@ def local_cluster(**settings):
     return hd.open_cluster(kind="local", dashboard_port=0, **{"workers": 2, "memory": "1GB"} | settings)
 
 
+def test_workers_too_small_to_start_are_refused():
+    with pytest.raises(hd.ClusterError, match=r"40MB of memory.*675.0 MB"), local_cluster(memory="40MB"):
+        pass
+
+
 @pytest.mark.slow
 def test_repetitions_survive_a_frozen_worker(tmp_path, capsys):
     with local_cluster() as client:

@@ -14,7 +14,7 @@ from hte_dask.base.errors import InputError, StoreError
 from hte_dask.base.seeds import Key, resolve_seed
 from hte_dask.data.study import Study
 from hte_dask.engine.progress import progress_bar, say
-from hte_dask.engine.workers import count_cores, open_workers
+from hte_dask.engine.workers import PROCESS_BYTES, count_cores, open_workers
 from hte_dask.estimators.ensemble.arrays import fitted_analysis
 from hte_dask.estimators.ensemble.fit import Fit
 from hte_dask.estimators.ensemble.graph import Job, run_repetitions
@@ -24,9 +24,6 @@ from hte_dask.learners.builtin import warm_up_forests
 from hte_dask.store.creating import open_or_create
 from hte_dask.store.slots import slots_of
 from hte_dask.store.store import Store
-
-# Python, the libraries and the compiled kernels.
-_PROCESS_BYTES = 450e6
 
 
 @dataclass(frozen=True)
@@ -135,7 +132,7 @@ class Run:
         """The data twice, and for each running fit its training rows and their imputed copies."""
         n_rows, n_features = self.study.X.shape
         per_task = 8 * n_rows * (4 * n_features + 40)
-        return _PROCESS_BYTES + self.study.frame.memory_usage().sum() + self.study.X.nbytes + n_threads * per_task
+        return PROCESS_BYTES + self.study.frame.memory_usage().sum() + self.study.X.nbytes + n_threads * per_task
 
     def _remarks(self) -> list[str]:
         taken = ", ".join(f"{name}={value!r}" for name, value in self.followed.items())
