@@ -74,6 +74,8 @@ def open_cluster(
 
 
 def _local_cluster(options: ClusterConfig, stack: ExitStack) -> LocalCluster:
+    # Dask would close a nanny for good if its worker is absent 15 seconds after a death, as in a slow restart.
+    stack.enter_context(dask.config.set({"distributed.deploy.lost-worker-timeout": "1000h"}))
     with _deaf_to_the_terminal():
         cluster = LocalCluster(
             n_workers=options.n_workers,

@@ -9,6 +9,8 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from distributed import LocalCluster
+
 from hte_dask.base.errors import ClusterError
 from hte_dask.base.limits import size_in_words
 from hte_dask.engine.progress import duration_in_words
@@ -190,9 +192,12 @@ class Watchdog:
     def _give_up_if_hopeless(self) -> None:
         if getattr(self.client, "replaces_workers", False):
             return
-        if self.n_deaths > 2 * self.most_workers + 2:
+        deserted = self.without_workers > STALL_SECONDS
+        # Any other cluster may yet get workers from a queue.
+        for_good = deserted and isinstance(self.client.cluster, LocalCluster)
+        if self.n_deaths > (0 if for_good else 2 * self.most_workers + 2):
             raise ClusterError(f"Workers died {self.n_deaths} times without finishing. {self.memory_advice()}")
-        if self.evictions and self.without_workers > STALL_SECONDS:
+        if self.evictions and deserted:
             raise ClusterError("The last worker stopped answering, and no other has come.")
 
     def _situation(self) -> str:

@@ -52,6 +52,10 @@ def square_or_fall_silent(release, number):
     return number**2
 
 
+def nap(seconds, number):
+    time.sleep(seconds)
+
+
 def test_a_paused_workers_tasks_move(client, capsys):
     assert run_tasks(square_and_pause, [0], range(8), client=client) == [n**2 for n in range(8)]
     assert "Worker 0 is paused" in capsys.readouterr().err
@@ -60,6 +64,16 @@ def test_a_paused_workers_tasks_move(client, capsys):
 def test_a_run_that_no_worker_can_do_names_the_memory(client):
     with pytest.raises(hd.ClusterError, match=r"No worker has enough memory.*Give each [\d.]+ GB"):
         run_tasks(square_and_pause, [0, 1], range(8), client=client)
+
+
+def test_a_run_whose_workers_all_die_stops(client):
+    def end_workers():
+        for worker in list(client.cluster.workers.values()):
+            client.sync(worker.close, executor_wait=False)
+
+    scheduler = client.cluster.scheduler
+    with meanwhile(lambda: scheduler.tasks, end_workers), pytest.raises(hd.ClusterError, match="Workers died 2 times"):
+        run_tasks(nap, 0.3, range(50), client=client)
 
 
 def test_a_silent_workers_tasks_move_and_the_wait_is_explained(client, capsys, tmp_path):
