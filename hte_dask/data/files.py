@@ -18,7 +18,7 @@ from hte_dask.data.codebook import EVERY_COLUMN, label_text, name_key
 from hte_dask.data.missing import without_codes
 from hte_dask.data.package_files import read_stata, read_with
 from hte_dask.data.r_files import read_r
-from hte_dask.data.source import COMPRESSED, Source
+from hte_dask.data.source import COMPRESSED, DataFile
 from hte_dask.data.text_files import read_delimited
 from hte_dask.data.values import READ_HINT, as_list, distinct_cells, is_missing_text, numbered_labels, numbers
 from hte_dask.data.workbooks import read_workbook
@@ -74,7 +74,7 @@ def read_data(
     categorical, numeric = _texts(categorical), _texts(numeric)
     try:
         limits.check_file_size(path.stat().st_size)
-        frame = _READERS[suffix](Source(path, sheet, separator, decimal, thousands, encoding, skip_rows, categorical))
+        frame = _READERS[suffix](DataFile(path, sheet, separator, decimal, thousands, encoding, skip_rows, categorical))
     except UnicodeError as error:
         raise InputError(f"{path.name} is not {encoding} text ({error}). Name its `encoding` {READ_HINT}.") from error
     except MemoryError as error:
@@ -158,7 +158,7 @@ def _as_category(column: pd.Series) -> pd.Series:
     return column.mask(column.isin(list(filter(is_missing_text, distinct_cells(column)[1])))).astype("category")
 
 
-def _read_parquet(source: Source) -> pd.DataFrame:
+def _read_parquet(source: DataFile) -> pd.DataFrame:
     with source.file() as file:
         table = pyarrow.parquet.ParquetFile(file)
         about = table.metadata
@@ -180,7 +180,7 @@ def _ending(path: Path) -> str:
     return (Path(path.stem) if path.suffix.lower() in COMPRESSED else path).suffix.lower()
 
 
-_READERS: dict[str, Callable[[Source], pd.DataFrame]] = {
+_READERS: dict[str, Callable[[DataFile], pd.DataFrame]] = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".dat"), read_delimited),
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), read_workbook),
     **dict.fromkeys((".parquet", ".pq"), _read_parquet),

@@ -10,14 +10,14 @@ import pandas as pd
 
 from hte_dask.base.errors import InputError, listing
 from hte_dask.data.codebook import label_text
-from hte_dask.data.source import Source
+from hte_dask.data.source import DataFile
 from hte_dask.data.values import READ_HINT, UNREADABLE, is_missing_text
 
 HEAD_ROWS = 200
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
 
 
-def header_position(rows: Sequence[Sequence[Any]], source: Source) -> int:
+def header_position(rows: Sequence[Sequence[Any]], source: DataFile) -> int:
     """The first row that fills most of the table's width; titles and notes above it do not."""
     filled = [sum(bool(str(cell).strip()) for cell in row) for row in rows]
     if not any(filled[source.skip_rows or 0 :]):
@@ -30,7 +30,7 @@ def header_position(rows: Sequence[Sequence[Any]], source: Source) -> int:
     return wide[len(titles)] if len(wide) > len(titles) else wide[0]
 
 
-def require_header(rows: Sequence[Sequence[Any]], source: Source) -> None:
+def require_header(rows: Sequence[Sequence[Any]], source: DataFile) -> None:
     """Refuse a first row that reads like the rows below it, unless `skip_rows` says that it is the header."""
     names, *below = ([label_text(cell) for cell in row] for row in rows)
     numbered = [name for name in names if _NUMBER.fullmatch(name)]
@@ -51,7 +51,7 @@ def require_header(rows: Sequence[Sequence[Any]], source: Source) -> None:
         )
 
 
-def number_marks(rows: list[list[str]], source: Source) -> tuple[str, str | None]:
+def number_marks(rows: list[list[str]], source: DataFile) -> tuple[str, str | None]:
     """The decimal and the thousands mark: as given, or else where some cell can be read in only one way."""
     columns = [{cell.strip().lstrip("+-") for cell in cells} for cells in zip_longest(*rows, fillvalue="")]
 
@@ -73,7 +73,7 @@ def number_marks(rows: list[list[str]], source: Source) -> tuple[str, str | None
     return decimal, source.thousands or next(marks, None)
 
 
-def with_number_marks(frame: pd.DataFrame, decimal: str, thousands: str | None, source: Source) -> pd.DataFrame:
+def with_number_marks(frame: pd.DataFrame, decimal: str, thousands: str | None, source: DataFile) -> pd.DataFrame:
     """Respell numbers that stayed text, so that later steps meet only decimal points."""
     if decimal == "." and not thousands:
         return frame

@@ -10,14 +10,14 @@ import pyreadstat
 
 from hte_dask.base import limits
 from hte_dask.data import codebook
-from hte_dask.data.source import Source
+from hte_dask.data.source import DataFile
 from hte_dask.data.values import unreadable
 
 _DATE_FORMAT = re.compile(r"%-?[td]|DATE|TIME|YY|YMD|8601|TOD|HHMM")
 _OUT_OF_RANGE = (OverflowError, pd.errors.OutOfBoundsDatetime, pd.errors.OutOfBoundsTimedelta)
 
 
-def read_stata(source: Source) -> pd.DataFrame:
+def read_stata(source: DataFile) -> pd.DataFrame:
     """pandas reads the cells ten times as fast as pyreadstat, but does not tell which labels a column has."""
 
     def read(dates: bool, columns: list[str] | None) -> pd.DataFrame:
@@ -38,7 +38,7 @@ def read_stata(source: Source) -> pd.DataFrame:
         return _described(_with_dates(read, about), about, decoded)
 
 
-def read_with(reader: Any, source: Source) -> pd.DataFrame:
+def read_with(reader: Any, source: DataFile) -> pd.DataFrame:
     """SPSS or SAS. Values that the file declares missing arrive as missing."""
     # These files name their own encoding, which holds unless the user names another.
     encoding = None if source.encoding == "utf-8" else source.encoding

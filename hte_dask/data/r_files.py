@@ -11,7 +11,7 @@ from xopen import xopen
 from hte_dask.base.errors import InputError, listing
 from hte_dask.data import codebook
 from hte_dask.data.r_objects import NA_INTEGER, Kind, RObject, read_objects
-from hte_dask.data.source import Source
+from hte_dask.data.source import DataFile
 from hte_dask.data.values import READ_HINT, unreadable
 
 # Classes whose cells mean just what they hold. A difftime counts in its own units, a yearqtr in years.
@@ -23,7 +23,7 @@ _PLAIN_CLASSES = {
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
-def read_r(source: Source) -> pd.DataFrame:
+def read_r(source: DataFile) -> pd.DataFrame:
     # R compresses its files whatever their name, so one that ends in .gz may be compressed twice.
     with source.file() as file, xopen(file, "rb", threads=0) as stream:
         table = _chosen_frame(read_objects(stream, source.encoding), source)
@@ -46,7 +46,7 @@ def read_r(source: Source) -> pd.DataFrame:
     return codebook.describe(frame, descriptions, labels)
 
 
-def _chosen_frame(top: RObject, source: Source) -> RObject:
+def _chosen_frame(top: RObject, source: DataFile) -> RObject:
     if top.kind == Kind.PAIRLIST:
         objects = dict(top.value)
     elif top.kind == Kind.LIST and not top.get("class"):

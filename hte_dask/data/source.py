@@ -20,7 +20,7 @@ _BLOCK_BYTES = 1 << 22
 
 
 @dataclass(frozen=True)
-class Source:
+class DataFile:
     """See `read_data`."""
 
     path: Path

@@ -18,7 +18,7 @@ import pyarrow.csv
 from hte_dask.base import limits
 from hte_dask.base.errors import InputError
 from hte_dask.data import layout
-from hte_dask.data.source import Source
+from hte_dask.data.source import DataFile
 from hte_dask.data.values import MISSING_CODES, READ_HINT, unreadable
 
 _HEAD_CHARACTERS = 1 << 22
@@ -26,7 +26,7 @@ _TYPES = (pa.int64(), pa.float64(), pa.bool_(), pa.timestamp("us"), pa.timestamp
 _SPACES = re.compile(r'("[^"]*")|^[ \t]+|[ \t]+(?=\r|$)|([ \t])[ \t]*', re.MULTILINE)
 
 
-def read_delimited(source: Source) -> pd.DataFrame:
+def read_delimited(source: DataFile) -> pd.DataFrame:
     csv.field_size_limit(max(csv.field_size_limit(), 2 * _HEAD_CHARACTERS))
     lines = _first_lines(source)
     separator, aligned = _separator(lines[source.skip_rows or 0 :], source)
@@ -65,7 +65,7 @@ def read_delimited(source: Source) -> pd.DataFrame:
     return layout.data_rows(layout.with_number_marks(frame, decimal, thousands, source))
 
 
-def _first_lines(source: Source) -> list[str]:
+def _first_lines(source: DataFile) -> list[str]:
     lines: list[str] = []
     room, above = _HEAD_CHARACTERS, source.skip_rows or 0
     with source.stream() as stream:
@@ -76,7 +76,7 @@ def _first_lines(source: Source) -> list[str]:
     return lines
 
 
-def _separator(lines: list[str], source: Source) -> tuple[str, bool]:
+def _separator(lines: list[str], source: DataFile) -> tuple[str, bool]:
     """The separator, and whether it is runs of spaces that line the columns up."""
     mark = source.separator or max(",;\t|", key=lambda mark: _regularity(lines, mark))
     if source.separator not in (None, " ") or (_regularity(lines, mark)[0] == len(lines) and mark != " "):
@@ -107,7 +107,7 @@ def _has_row_names(rows: list[list[str]]) -> bool:
     return not under_a_title and any(row[-1] for row in below) and len({row[0] for row in below}) == len(below)
 
 
-def _check_length(source: Source, line_end: str, n_above: int, n_columns: int) -> None:
+def _check_length(source: DataFile, line_end: str, n_above: int, n_columns: int) -> None:
     """Count lines without keeping them, so that a small file that expands hugely is refused cheaply."""
     n_rows, mark = -n_above, ord("\r" if line_end == "\r" else "\n")
     for block in source.blocks():
@@ -121,7 +121,7 @@ def _is_measured(head: list[str], decimal: str) -> bool:
     return any(map(fraction.fullmatch, head[:30]))
 
 
-def _cells(source: Source, separator: str, aligned: bool, n_above: int, types: list[Any], decimal: str) -> list[Any]:
+def _cells(source: DataFile, separator: str, aligned: bool, n_above: int, types: list[Any], decimal: str) -> list[Any]:
     positions = [str(at) for at in range(len(types))]
     with ExitStack() as stack:
         stream, encoding = stack.enter_context(source.stream()), source.encoding
@@ -154,14 +154,14 @@ def _skip_if_blank(row: Any) -> str:
     return "error" if row.text.strip(' ,;\t|"\x1a') else "skip"
 
 
-def _decoded(cells: pa.ChunkedArray, source: Source) -> pa.ChunkedArray:
+def _decoded(cells: pa.ChunkedArray, source: DataFile) -> pa.ChunkedArray:
     try:
         return cells.cast(pa.string()) if cells.type == pa.binary() else cells
     except pa.ArrowInvalid:
         return pa.chunked_array([pa.array(unreadable(_other_encoding("it", source), len(cells)))])
 
 
-def _other_encoding(what: str, source: Source) -> str:
+def _other_encoding(what: str, source: DataFile) -> str:
     return (
         f"{what} is not {source.encoding} text. Name the file's `encoding` {READ_HINT}; "
         'files from Windows are usually "cp1252" or "utf-16".'

@@ -13,7 +13,7 @@ from python_calamine import CalamineWorkbook, CellError, SheetTypeEnum
 from hte_dask.base import limits
 from hte_dask.base.errors import InputError, listing, unknown_name
 from hte_dask.data import layout
-from hte_dask.data.source import Source
+from hte_dask.data.source import DataFile
 from hte_dask.data.values import MISSING_CODES, READ_HINT
 
 # A cell with content; one that only has a format closes its own tag.
@@ -22,7 +22,7 @@ _ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _BYTES_PER_CELL = 100
 
 
-def read_workbook(source: Source) -> pd.DataFrame:
+def read_workbook(source: DataFile) -> pd.DataFrame:
     with source.file() as file:
         archive = zipfile.ZipFile(file) if zipfile.is_zipfile(file) else None
         if archive is not None:

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # Given a study and a seed, the tidy table of every test.
-Analysis = Callable[[Study, int], pd.DataFrame]
+Reanalysis = Callable[[Study, int], pd.DataFrame]
 _TERMS = ("ate", "beta1", "beta2", "top-bottom")
 _LEVEL = 0.05
 
@@ -83,7 +83,7 @@ def placebo(
     options = PlaceboOptions(draws=draws, M=M)
     study = as_source(fit, needs_predictions=False).study
     if isinstance(fit, FitResult):
-        analysis: Analysis = partial(_refit_once, fit.refit)
+        analysis: Reanalysis = partial(_refit_once, fit.refit)
     else:
         fit = as_fit(fit)
         select_effect_rows(fit, {})
@@ -105,7 +105,7 @@ def placebo(
     return _tabulate(tables, f"Placebo: effect of {assignment.contrast} on {study.roles['Y']}", seed)
 
 
-def _draw(shared: tuple[Analysis, Study, int], number: int) -> pd.DataFrame:
+def _draw(shared: tuple[Reanalysis, Study, int], number: int) -> pd.DataFrame:
     """Draw 0 is the real assignment."""
     analysis, study, seed = shared
     if number:
