@@ -1,13 +1,16 @@
 """Bias, coverage and level under each design, through the public functions.
 
-    python benchmarks/validity_designs.py ensemble|others|undeclared|checks [--trials N] [--cells TEXT]
+    python benchmarks/validity_designs.py ensemble|others|undeclared|checks|morocco [--trials N] [--cells TEXT]
 
 The effect is the same for everyone, 0 or 3. As in validity.py, an ensemble has 10 repetitions and forests 60 trees.
+`morocco` is a placebo with the defaults on that trial, and needs $HTE_DASK_DATA.
 """
 
 import argparse
+import os
 import zlib
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -179,15 +182,24 @@ def false_alarms(trials):
     print(f"{alarms} of {trials:,} trials were refused or given a design")
 
 
+def morocco(draws):
+    data = hd.read_data(Path(os.environ["HTE_DASK_DATA"], "morocco.csv.gz"))
+    design = {"strata": "pair", "se_cluster_id": "village"}
+    fit = hd.ensemble_hte("Y", "D", list(data)[:16], data, M=10, seed=1, n_cores=1, **design)
+    print(hd.blp(fit), hd.placebo(fit, draws), sep="\n\n")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=["ensemble", "others", "undeclared", "checks"])
+    parser.add_argument("study", choices=["ensemble", "others", "undeclared", "checks", "morocco"])
     parser.add_argument("--trials", type=int, default=500)
     parser.add_argument("--cells", default="", help="only the cells whose name holds this text")
     arguments = parser.parse_args()
     trials = arguments.trials
     if arguments.study == "checks":
         return false_alarms(trials)
+    if arguments.study == "morocco":
+        return morocco(trials)
     cells = {"ensemble": CELLS, "others": [*STRATIFIED[:2], "weights"], "undeclared": STRATIFIED}[arguments.study]
     for cell in cells:
         if arguments.study == "others":
