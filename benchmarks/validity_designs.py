@@ -7,13 +7,12 @@ The effect is the same for everyone, 0 or 3. As in validity.py, an ensemble has 
 """
 
 import argparse
-import os
 import zlib
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from peers import published_data
 from scipy.special import expit
 
 import hte_dask as hd
@@ -183,7 +182,7 @@ def false_alarms(trials):
 
 
 def morocco(draws):
-    data = hd.read_data(Path(os.environ["HTE_DASK_DATA"], "morocco.csv.gz"))
+    data = hd.read_data(published_data("morocco.csv.gz"))
     design = {"strata": "pair", "se_cluster_id": "village"}
     fit = hd.ensemble_hte("Y", "D", list(data)[:16], data, M=10, seed=1, n_cores=1, **design)
     print(hd.blp(fit), hd.placebo(fit, draws), sep="\n\n")

@@ -158,7 +158,7 @@ def test_balance_follows_the_design():
 
 def test_the_test_of_balance_holds_its_level_with_clusters():
     """Two Monte Carlo errors of 2.2 points above 5%. Ignoring the clusters would reject most of the time."""
-    rng, village, rejections = np.random.default_rng(0), np.arange(1500) // 10, 0
+    rng, village, rejections = np.random.default_rng(0), np.arange(300) // 10, 0
     for _ in range(100):
         data = trial().assign(x1=rng.normal(size=30)[village], d=rng.permutation(30)[village] % 2)
         rejections += hd.balance(given_fit(data, village, se_cluster_id=village, X=X)).joint_test.p_value < 0.05
