@@ -8,6 +8,7 @@ from hte_dask.base.arrays import Floats, Ints
 from hte_dask.causal.assignment import Assignment
 from hte_dask.causal.trial import Trial
 from hte_dask.learners.preprocessing import Preprocessor
+from hte_dask.stats.design import Design
 from hte_dask.stats.groups import level_means
 from hte_dask.stats.shrinkage import adaptive_ridge
 
@@ -51,13 +52,21 @@ def stratum_effects(trial: Trial) -> StratumEffects:
     X -= design.mean(X)
     for columns in (X, X * contrast[:, None]):
         residual -= columns @ adaptive_ridge(columns, residual, weights)
+    offsets, reliance = stratum_offsets(residual, design)
+    return StratumEffects(average, offsets, reliance * level_means(residual, strata, weights))
+
+
+def stratum_offsets(residual: Floats, design: Design) -> tuple[Floats, float]:
+    """The mean residual of the other units in each row's stratum, times how well that predicts; and that factor."""
+    strata, weights = design.strata, design.weighted(np.ones(len(residual)))
+    assert strata is not None
     unit = np.arange(len(strata)) if design.randomised is None else design.randomised
     total, weight = (
         np.bincount(strata, each)[strata] - np.bincount(unit, each)[unit] for each in (weights * residual, weights)
     )
     others = total / np.where(weight > 1e-9, weight, np.inf)
     reliance = np.clip((weights * others) @ residual / ((weights * others) @ others or np.inf), 0, 1)
-    return StratumEffects(average, reliance * others, reliance * level_means(residual, strata, weights))
+    return reliance * others, reliance
 
 
 def residual_levels(residual: Floats, assignment: Assignment) -> Floats | float:
