@@ -12,7 +12,7 @@ from hte_dask.analysis.pooled import PooledResult, pooled_fields
 from hte_dask.analysis.records import Repetition
 from hte_dask.analysis.rows import EffectRows, Rows
 from hte_dask.analysis.selection import select_effect_rows, select_rows
-from hte_dask.analysis.sources import as_source
+from hte_dask.analysis.sources import Source, as_source
 from hte_dask.base.options import check_keywords
 from hte_dask.base.text import arms_in_brackets
 from hte_dask.stats.estimate import Estimate, Term
@@ -51,7 +51,10 @@ def blp_pred(fit: Any, **options: Unpack[OutcomeOptions]) -> LinearResult:
 
 def plan_blp(fit: Any, **options: Any) -> Plan[LinearResult]:
     check_keywords(options, EffectOptions)
-    rows = select_effect_rows(source := as_source(fit), options)
+    return plan_blp_of(source := as_source(fit), select_effect_rows(source, options))
+
+
+def plan_blp_of(source: Source, rows: EffectRows) -> Plan[LinearResult]:
     title = f"BLP: effect of {rows.assignment.contrast} on {rows.outcome}"
     meaning = "beta1 is the average effect; beta2 is above 0 if the prediction tracks the true effect."
     terms = [rows.term("beta1"), rows.term("beta2", tests_ranking=True)]

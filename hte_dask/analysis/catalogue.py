@@ -8,6 +8,9 @@ from hte_dask.analysis.balance import plan_balance
 from hte_dask.analysis.blp import plan_blp, plan_blp_pred
 from hte_dask.analysis.clan import plan_clan
 from hte_dask.analysis.convergence import plan_convergence
+from hte_dask.analysis.curve import plan_effect_curve
+from hte_dask.analysis.heterogeneity import plan_heterogeneity_test
+from hte_dask.analysis.projection import plan_projection
 from hte_dask.analysis.gates import plan_gates, plan_gates_restricted, plan_gavs, plan_gavs_restricted
 from hte_dask.analysis.performance import plan_learner_table
 from hte_dask.analysis.plan import Plan
@@ -17,6 +20,9 @@ from hte_dask.analysis.targeting import plan_targeting
 
 PLANS: dict[str, Callable[..., Plan[Any]]] = {
     "summary": plan_summary,
+    "heterogeneity_test": plan_heterogeneity_test,
+    "projection": plan_projection,
+    "effect_curve": plan_effect_curve,
     "gates": plan_gates,
     "blp": plan_blp,
     "clan": plan_clan,

@@ -35,6 +35,8 @@ class HeldOut:
         Where the propensity was estimated: the assignment of the `rows` with it, and their AIPW scores.
     refusal
         Why the effects cannot be analysed, if they cannot.
+    baseline_spans_arms
+        Whether the baseline predicts the outcome over both arms, and not the untreated one.
     """
 
     study: Study
@@ -46,6 +48,7 @@ class HeldOut:
     one_split: bool = False
     estimated: tuple[Assignment, Floats] | None = None
     refusal: str = ""
+    baseline_spans_arms: bool = True
 
     predicts_effects = True
 

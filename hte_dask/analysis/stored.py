@@ -84,6 +84,11 @@ class StoredFit:
     def predicts_effects(self) -> bool:
         return self.study.d is not None
 
+    @property
+    def baseline_spans_arms(self) -> bool:
+        """Whether the baseline is known to predict the outcome over both arms, and not the untreated one."""
+        return self.options is not None and (self.options.get("metalearner") or "r") == "r"
+
     def reduce(self, steps: Sequence[Step]) -> Reduction:
         """Run `steps` on every sound repetition, reading each once."""
         client = self.client if getattr(self.client, "status", None) == "running" else None

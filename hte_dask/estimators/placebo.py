@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 # Given a study and a seed, the tidy table of every test.
 Reanalysis = Callable[[Study, int], pd.DataFrame]
-_TERMS = ("ate", "beta1", "beta2", "top-bottom")
+_TERMS = ("ate", "any", "beta1", "beta2", "top-bottom")
 _LEVEL = 0.05
 
 
@@ -45,7 +45,7 @@ class PlaceboOptions(Options):
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Placebo(Table):
-    """`statistics` holds each test's t statistic in every draw."""
+    """`statistics` holds each test's t statistic in every draw; for `any`, the z that has its p-value."""
 
     statistics: pd.DataFrame
 
@@ -131,6 +131,7 @@ def _refit_ensemble(options: EnsembleOptions, M: int, study: Study, seed: int) -
         repetition=lambda m: ensemble.repetition(Key(seed, m)),
         M=M,
         K=options.K,
+        baseline_spans_arms=options.metalearner == "r",
     )
     return summary(fit).tidy()
 

@@ -109,6 +109,24 @@ def plot_band(x: Any, rows: pd.DataFrame, ax: Axes | None, title: str, xlabel: s
     return ax
 
 
+def plot_curve(x: Any, rows: pd.DataFrame, average: float, ax: Axes | None, title: str, xlabel: str, ylabel: str) -> Axes:
+    """Effects in their simultaneous band, with lines at the `average` and at zero."""
+    ax = plot_band(x, rows, ax, title, xlabel, ylabel, "-")
+    handles = [ax.collections[-1], ax.axhline(average, color=GREY, linestyle="--", linewidth=1)]
+    if ax.get_ylim()[0] < 0 < ax.get_ylim()[1]:
+        ax.axhline(0, color="black", linewidth=0.8)
+    ax.legend(handles, ["95% band for the whole curve", "average"], frameon=False, fontsize=9)
+    return ax
+
+
+def plot_p_values(labels: list[str], p_values: Any, level: float, ax: Axes | None, title: str) -> Axes:
+    """Bars that grow as the p-values shrink, to 0.0001, with a line at the `level`."""
+    ax = plot_bars(labels, -np.log10(p_values.clip(1e-4)), ax, title, "Adjusted p value")
+    ax.axvline(-np.log10(level), color="black", linewidth=0.8, linestyle="--")
+    ax.set_xticks([0, -np.log10(level), 2, 3, 4], ["1", f"{level:g}", "0.01", "0.001", "≤0.0001"])
+    return ax
+
+
 def plot_bars(labels: Any, lengths: Any, ax: Axes | None, title: str, xlabel: str) -> Axes:
     ax = prepare_axes(ax, title, xlabel)
     ax.barh(np.arange(len(labels)), lengths, height=0.6, color=COLOURS[0])

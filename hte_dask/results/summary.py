@@ -6,31 +6,39 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from hte_dask.results.table import Destination, Table, write_text
+from hte_dask.base.text import for_latex, for_markdown
+from hte_dask.results.table import Destination, Table, wrapped, write_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+TEST = "heterogeneity_test"
+
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Summary(Table):
-    """`tables` maps each analysis's name to its result. It prints and exports as they do."""
+    """`tables` maps each analysis's name to its result. It prints and exports as they do, under its `notes`."""
 
     tables: dict[str, Any]
 
     @classmethod
-    def of(cls, heading: str, tables: dict[str, Any]) -> "Summary":
+    def of(cls, heading: str, tables: dict[str, Any], *notes: str) -> "Summary":
         cautions = tuple(dict.fromkeys(caution for table in tables.values() for caution in table.cautions))
-        return cls(title=heading, frame=pd.DataFrame(), cautions=cautions, tables=tables)
+        return cls(title=heading, frame=pd.DataFrame(), notes=notes, cautions=cautions, tables=tables)
 
     @property
     def parts(self) -> list[Table]:
         return list(self.tables.values())
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
-        """All the tidy tables, with the name of each row's `analysis`."""
-        frames = [table.tidy(level).assign(analysis=name) for name, table in self.tables.items()]
-        tidy = pd.concat(frames, ignore_index=True)
+        """All the tidy tables, with the name of each row's `analysis`.
+
+        The test of heterogeneity has no estimates, so it comes last, and with its row `any` alone.
+        """
+        frames = {name: table.tidy(level) for name, table in self.tables.items()}
+        if TEST in frames:
+            frames[TEST] = frames.pop(TEST)[["term", "statistic", "p_value"]].head(1)
+        tidy = pd.concat([frame.assign(analysis=name) for name, frame in frames.items()], ignore_index=True)
         return tidy[[*tidy.columns.drop("analysis"), "analysis"]]
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
@@ -38,13 +46,16 @@ class Summary(Table):
         return list(self.tables.values())[-1].plot(ax)
 
     def __repr__(self) -> str:
-        return "\n\n".join([self.title, *map(repr, self.parts)])
+        return "\n\n".join([self.title, *map(wrapped, self.notes), *map(repr, self.parts)])
 
     def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(self.title)}</pre>" + "".join(table._repr_html_() for table in self.parts)
+        lead = [f"<pre>{html.escape(self.title)}</pre>", *(f"<p>{html.escape(note)}</p>" for note in self.notes)]
+        return "".join([*lead, *(table._repr_html_() for table in self.parts)])
 
     def to_markdown(self, path: Destination = None) -> str:
-        return write_text("\n".join(table.to_markdown() for table in self.parts), path)
+        lead = [f"{for_markdown(note)}\n" for note in self.notes]
+        return write_text("\n".join([*lead, *(table.to_markdown() for table in self.parts)]), path)
 
     def to_latex(self, path: Destination = None) -> str:
-        return write_text("\n".join(table.to_latex() for table in self.parts), path)
+        lead = [f"{for_latex(note)}\n" for note in self.notes]
+        return write_text("\n".join([*lead, *(table.to_latex() for table in self.parts)]), path)

@@ -51,7 +51,7 @@ class Table:
         ]
         lines.insert(1, "-" * (sum(widths) + 2 * len(widths) - 2))
         above = [self.title, *(f"Caution: {caution}" for caution in self.cautions)]
-        return "\n".join([*map(_wrapped, above), *lines, *map(_wrapped, self.notes)])
+        return "\n".join([*map(wrapped, above), *lines, *map(wrapped, self.notes)])
 
     def _repr_html_(self) -> str:
         (header, *body), left = self._grid(html.escape)
@@ -130,7 +130,7 @@ def frame_to_csv(frame: pd.DataFrame, index: bool) -> str:
     return safe.rename(columns=text.for_spreadsheet).to_csv(index=False, lineterminator="\n")
 
 
-def _wrapped(paragraph: str) -> str:
+def wrapped(paragraph: str) -> str:
     return textwrap.fill(text.for_terminal(paragraph), 100, subsequent_indent="  ", break_on_hyphens=False)
 
 

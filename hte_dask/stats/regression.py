@@ -66,7 +66,7 @@ def robust_regression(
     if fixed is not None:
         design, y = fixed.remove(design, weights), fixed.remove(y[:, None], weights)[:, 0]
     weighted = design if weights is None else design * weights[:, None]
-    root, null_space, scale = _inverse_root(weighted.T @ design)
+    root, null_space, scale = inverse_root(weighted.T @ design)
     inverse = root @ root.T
     coefficients = inverse @ (weighted.T @ y)
     residual = y - design @ coefficients
@@ -106,11 +106,12 @@ def _estimate(
 
 def gram_inverse(gram: Floats) -> tuple[Floats, Floats, Floats]:
     """A generalised inverse that ignores the columns' units, the scaled null space, and the scales."""
-    root, null_space, scale = _inverse_root(gram)
+    root, null_space, scale = inverse_root(gram)
     return root @ root.T, null_space, scale
 
 
-def _inverse_root(gram: Floats) -> tuple[Floats, Floats, Floats]:
+def inverse_root(gram: Floats) -> tuple[Floats, Floats, Floats]:
+    """As `gram_inverse`, but with a matrix whose product with its own transpose is that inverse."""
     scale = np.sqrt(np.diag(gram))
     scale[scale == 0] = 1
     eigenvalues, vectors = np.linalg.eigh(gram / (scale[:, None] * scale))

@@ -1,0 +1,189 @@
+"""Whether the effect differs at all, and with which covariates."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from hte_dask.analysis.baselines import plan_mean_baseline, seed_of
+from hte_dask.analysis.blp import LinearResult, plan_blp_of
+from hte_dask.analysis.options import EffectOptions
+from hte_dask.analysis.plan import Plan, together
+from hte_dask.analysis.rows import EffectRows
+from hte_dask.analysis.selection import select_effect_rows
+from hte_dask.analysis.sources import Source, as_source
+from hte_dask.base.arrays import Floats
+from hte_dask.base.options import check_keywords
+from hte_dask.base.seeds import generator, resolve_seed
+from hte_dask.base.text import format_number, p_in_words
+from hte_dask.causal.evidence import Shape
+from hte_dask.causal.heterogeneity import Heterogeneity, find_heterogeneity
+from hte_dask.data.people import People
+from hte_dask.data.study import Study
+from hte_dask.engine.graph import limit_thread_pools
+from hte_dask.results.table import Table
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+LEVEL = 0.05
+# The share of the level that goes to the fitted ranking, which can find shapes that the direct test does not try.
+_RANKING_SHARE = 0.04
+_MOST_SHOWN = 10
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class HeterogeneityResult(Table):
+    """`frame` has the term `any`, and then the covariates, strongest first.
+
+    Attributes
+    ----------
+    p_value
+        That of `any`; NaN if nothing could be tested.
+    monte_carlo_error
+        Its standard deviation over seeds, for these data.
+    """
+
+    p_value: float
+    monte_carlo_error: float
+
+    @property
+    def drivers(self) -> dict[str, str]:
+        """The covariates whose `p_adjusted` is below 0.05, with their shapes."""
+        named = self.frame[1:].query("p_adjusted < @LEVEL")
+        return dict(zip(named["term"], named["shape"], strict=True))
+
+    def display(self) -> pd.DataFrame:
+        return super().display().drop(columns="statistic").head(_n_shown(len(self.drivers)) + 1)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """The evidence for the whole and for the strongest covariates, beside the 5% level."""
+        from hte_dask.results.plots import plot_p_values
+
+        rows = self.frame.head(min(_n_shown(len(self.drivers)), 2 * _MOST_SHOWN) + 1)
+        labels = [f"{row.term} ({row.shape})" if row.shape else row.term for row in rows.itertuples()]
+        return plot_p_values(labels, rows["p_adjusted"].to_numpy(), LEVEL, ax, self.title)
+
+
+def heterogeneity_test(fit: Any, *, seed: int | None = None, **options: Unpack[EffectOptions]) -> HeterogeneityResult:
+    """Test that the effect is the same at all covariate values, and name the covariates with which it changes.
+
+    The term `any` has the p-value of the whole. Each covariate then has a `p_value` of its own, a `p_adjusted` that
+    allows for looking at all of them, and the `shape` found if that is below 0.05. Each is tested alone, so one that
+    merely goes with a true modifier is named too; `projection` tells them apart. See `gates` for the options.
+
+    No rows are set aside: these are score tests of many shapes, calibrated together by flipping the signs of rows,
+    clusters or small strata. `seed` is that of the flips, by default the fit's.
+    """
+    return plan_heterogeneity_test(fit, seed=seed, **options).run()
+
+
+def plan_heterogeneity_test(fit: Any, *, seed: int | None = None, **options: Any) -> Plan[HeterogeneityResult]:
+    check_keywords(options, EffectOptions)
+    return plan_test_and_blp(as_source(fit), options, seed).then(lambda both: both[0])
+
+
+def plan_test_and_blp(
+    source: Source, options: Mapping[str, Any], seed: int | None = None
+) -> Plan[tuple[HeterogeneityResult, LinearResult]]:
+    """The test, and the `blp` that it draws on."""
+    rows, given = select_effect_rows(source, options), None if seed is None else resolve_seed(seed)
+
+    def finish(found: list[Any]) -> tuple[HeterogeneityResult, LinearResult]:
+        (blp, baseline), chosen = found, seed_of(source) if given is None else given
+        with limit_thread_pools():
+            direct = _test(source, rows, baseline, chosen)
+        return _tabulate(source.study, rows, direct, blp, chosen), blp
+
+    return together(source, [plan_blp_of(source, rows), plan_mean_baseline(source, rows)]).then(finish)
+
+
+def _test(source: Source, rows: EffectRows, baseline: Floats, seed: int) -> Heterogeneity | None:
+    study, number = source.study, {name: at for at, name in enumerate(source.study.encoder.levels)}
+    centred = baseline - baseline.mean(axis=0)
+    return find_heterogeneity(
+        rows.y,
+        # Nothing is divided by the propensity, so bounding it would only bias the test.
+        replace(rows.assignment, bound=0),
+        study.X if len(rows.positions) == len(study.X) else study.X[rows.positions],
+        np.array([number[feature.covariate] for feature in study.encoder.features], int),
+        generator(seed, "sign flips"),
+        adjustments=np.hstack([rows.controls, centred]) if rows.baseline_as_control else rows.controls,
+        fixed=rows.fixed_controls,
+        # A prediction from one arm alone shares its noise with the scores.
+        expected=centred.mean(axis=1) if baseline.size and rows.own and source.baseline_spans_arms else None,
+    )
+
+
+def _tabulate(
+    study: Study, rows: EffectRows, found: Heterogeneity | None, blp: LinearResult, seed: int
+) -> HeterogeneityResult:
+    names, slope = list(study.encoder.levels), blp.tidy().iloc[1]
+    p_any, error = slope["p_value"], 0.0
+    if rows.own:
+        p_any = p_any / 2 if slope["estimate"] > 0 else 1 - p_any / 2
+    table = pd.DataFrame(
+        {"term": pd.Series(names, dtype=str), "statistic": np.nan, "p_value": np.nan, "p_adjusted": np.nan, "shape": ""}
+    )
+    method = "No covariate varies, so this only tests whether the prediction tracks the effect (beta2)."
+    if found is not None:
+        direct = min(found.p_any / (1 - _RANKING_SHARE), 1)
+        # R's standard errors are too small this far out in the tail.
+        p_any = np.fmin(direct, p_any / _RANKING_SHARE) if rows.se == "adjusted" else direct
+        error = np.sqrt(direct * (1 - direct) / found.n_flips) if p_any == direct else 0.0
+        # No covariate is named unless the whole is significant, so that the table cannot contradict itself.
+        adjusted, statistics = np.maximum(found.p_adjusted, p_any), [shape.z for shape in found.shapes]
+        table.iloc[found.covariates, 1:4] = np.column_stack([statistics, found.p_values, adjusted])
+        for at, shape, p in zip(found.covariates, found.shapes, adjusted, strict=True):
+            table.loc[at, "shape"] = _in_words(study, rows, names[at], shape) if p < LEVEL else ""
+        table = table.iloc[np.lexsort((-table["statistic"].abs(), table["p_value"], table["p_adjusted"]))]
+        method = (
+            f"p adjusted allows for testing {len(found.covariates):,} covariate(s). From {found.n_flips:,} sign flips "
+            f"with seed {seed}; the Monte Carlo error of the first p value is {format_number(round(error, 4))}."
+        )
+    first = {"term": "any", "statistic": 0 - special.ndtri(p_any / 2), "p_value": p_any, "p_adjusted": p_any}
+    n_named = int((table["p_adjusted"] < LEVEL).sum())
+    hidden = [f"The {_n_shown(n_named)} strongest covariates are shown; `tidy()` has all."]
+    hidden *= len(names) > _n_shown(n_named)
+    return HeterogeneityResult(
+        title=f"Heterogeneity: does the effect of {rows.assignment.contrast} on {rows.outcome} differ?",
+        frame=pd.concat([pd.DataFrame([first | {"shape": ""}]), table], ignore_index=True),
+        notes=(_conclusion(p_any, n_named), *hidden, method, blp.rows_note, *rows.notes),
+        cautions=rows.cautions,
+        p_value=float(p_any),
+        monte_carlo_error=float(error),
+    )
+
+
+def _n_shown(n_named: int) -> int:
+    return max(n_named, _MOST_SHOWN)
+
+
+def _in_words(study: Study, rows: EffectRows, name: str, shape: Shape) -> str:
+    levels = study.encoder.levels[name]
+    if shape.word == "jointly":
+        return f"jointly with {list(study.encoder.levels)[shape.partner]}"
+    if shape.word == "missing":
+        return f"{'higher' if shape.z > 0 else 'lower'} if missing"
+    if levels is None:
+        return shape.word
+    if len(levels) == 2:
+        column = [feature.covariate for feature in study.encoder.features].index(name)
+        higher = int(shape.z > 0)
+        if not People.of(study, rows.positions).are_few(study.X[rows.positions, column] == higher):
+            return f"higher if {levels[higher]}"
+    return "by level"
+
+
+def _conclusion(p_any: float, n_named: int) -> str:
+    if np.isnan(p_any):
+        return "Neither a covariate nor the prediction varies, so there is nothing to test."
+    if p_any >= LEVEL:
+        return f"There is no evidence that the effect differs ({p_in_words(p_any)}), which does not prove it constant."
+    which = "A named covariate goes with the effect, and need not cause it to differ."
+    return f"The effect differs with the covariates ({p_in_words(p_any)}). " + (
+        which if n_named else "No single one can be named."
+    )
