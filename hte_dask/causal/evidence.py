@@ -18,13 +18,13 @@ from hte_dask.stats.sign_flips import ScoreTests
 MOST_WHITENED = 500
 # Prior weights of an effect that follows one column in any shape, two columns, a corner of two, their product,
 # all columns a little, or the expected outcome.
-_ONE, _TWO, _CORNER, _PRODUCT, _ALL, _OUTCOME = 0.42, 0.05, 0.12, 0.13, 0.2, 0.08
+_ONE, _TWO, _CORNER, _PRODUCT, _ALL, _OUTCOME = 0.42, 0.05, 0.16, 0.13, 0.18, 0.06
 # The share of a covariate's own prior weight that goes to its products with others.
 _JOINTLY = 0.2
 # The variance of a statistic's mean where a single feature carries the effect, and where all share it.
 _SIGNAL, _SHARED_SIGNAL = 8.0, 6.5
 # The size of each statistic's mean where two columns carry the effect, and where a corner does.
-_HALF, _THIRD = 2.2, 1.8
+_HALF, _THIRD = 2.2, 1.9
 # The chances that the outcome follows a monotone, a curved or a product feature that leaves the effect alone; and
 # that it does not follow one that changes the effect.
 _PROGNOSTIC, _CANCELS = np.array([0.3, 0.15, 0.1]), 0.15

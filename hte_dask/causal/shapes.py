@@ -13,9 +13,9 @@ _TAIL = 0.15
 _FEWEST_ROWS = 3
 _PAIR_CLIP = 1.2
 _CELLS_AT_ONCE = 200_000
-# The prior weights of a column's features: straight, by rank, upper and lower tail; then the curved ones.
-_WEIGHTS = np.array([0.3, 0.25, 0.06, 0.06, 0.08, 0.17, 0.05, 0.03])
-_N_MONOTONE = 4
+# The prior weights of a column's features: straight, a step in the middle, by rank, each tail; then the curved ones.
+_WEIGHTS = np.array([0.27, 0.08, 0.19, 0.06, 0.06, 0.06, 0.2, 0.05, 0.03])
+_N_MONOTONE = 5
 
 
 class Shapes(NamedTuple):
@@ -65,7 +65,7 @@ def shapes_of(column: Floats) -> Shapes | None:
         waves = [np.cos(np.pi * turns * rank) for turns in (1, 2, 3, 4)]
         upper, lower = rank >= min(1 - _TAIL, rank[-1]), rank <= max(_TAIL, rank[0])
         bowl = value**2 - (shares @ value**3) * value
-        table = _standardised(np.array([value, -waves[0], upper, ~lower, bowl, *waves[1:]]), shares)
+        table = _standardised(np.array([value, rank > 0.5, -waves[0], upper, ~lower, bowl, *waves[1:]]), shares)
         weights = _WEIGHTS
     bins = np.full(len(column), len(counts), np.uint8)
     bins[present] = np.searchsorted(cuts, x, side="right")
@@ -120,7 +120,7 @@ class Family:
 
     @property
     def steps(self) -> Ints:
-        """Where each column's feature is that is most like a step in the middle."""
+        """Where each column's step is. A column with two values has no other feature."""
         return self.starts[:-1] + (np.diff(self.starts) > 1)
 
     def features(self, order: Ints, weights: Floats) -> Iterator[Floats]:
