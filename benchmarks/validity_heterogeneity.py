@@ -3,7 +3,8 @@
     python benchmarks/validity_heterogeneity.py level|power|names|curve [--trials N] [--cells TEXT] [--grf-cache DIR]
 
 `power` needs R with grf (see peers.py), and fits 10 repetitions with forests of 60 trees, as validity.py does. The
-other studies need thousands of fits, so theirs have one repetition and forests of 20 trees.
+other studies need thousands of fits, so theirs have one repetition and forests of 20 trees; with 50 covariates or
+more, only the ridge learner.
 """
 
 import argparse
@@ -35,6 +36,7 @@ CANCELLING = {"linear, cancelling": EFFECTS["linear"]}
 SIZE = 0.3
 QUIET = {"n_cores": 1, "progress": False}
 SMALL = {"M": 1, "learner_params": {"grf": {"n_trees": 20}}}
+RIDGE = {"algorithms": ["ridge"], "learner_params": None}
 
 
 def stream(name, number):
@@ -100,7 +102,7 @@ NULL = {
     "60 clusters": plain(design="clusters", average=1),
     "20 clusters": twenty_clusters,
     **{name: designed(name) for name in ("pairs of people", "pairs of villages", "weights", "large strata")},
-    "200 covariates": lambda rng: (widened(simulate(Cell(), rng), 200, rng), {"prop_score": "p"}),
+    "200 covariates": lambda rng: (widened(simulate(Cell(), rng), 200, rng), {"prop_score": "p", **RIDGE}),
     "estimated propensity": confounded,
     "noisy effects": noisy_effects,
     "T-learner": plain({"algorithms": ["lm"], "metalearner": "t", "learner_params": None}, average=1),
@@ -149,7 +151,7 @@ def grf_p_values(trials, cache):
 def names(cell, number):
     rng = stream(f"names, {cell}", number)
     data = widened(with_effect(cell, rng, 0.6), 50, rng)
-    drivers = hd.heterogeneity_test(fit_of(data, number, prop_score="p")).drivers
+    drivers = hd.heterogeneity_test(fit_of(data, number, prop_score="p", **RIDGE)).drivers
     return {"a false one": bool(drivers.keys() - {"x0"}), "the true one": "x0" in drivers}
 
 

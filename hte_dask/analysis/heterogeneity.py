@@ -18,13 +18,14 @@ from hte_dask.analysis.sources import Source, as_source
 from hte_dask.base.arrays import Floats
 from hte_dask.base.options import check_keywords
 from hte_dask.base.seeds import generator, resolve_seed
-from hte_dask.base.text import format_number, p_in_words
+from hte_dask.base.text import p_in_words
 from hte_dask.causal.evidence import Shape
 from hte_dask.causal.heterogeneity import Heterogeneity, find_heterogeneity
 from hte_dask.data.people import People
 from hte_dask.data.study import Study
 from hte_dask.engine.graph import limit_thread_pools
 from hte_dask.results.table import Table
+from hte_dask.stats.testing import p_values as two_sided
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -53,8 +54,7 @@ class HeterogeneityResult(Table):
     @property
     def drivers(self) -> dict[str, str]:
         """The covariates whose `p_adjusted` is below 0.05, with their shapes."""
-        named = self.frame[1:].query("p_adjusted < @LEVEL")
-        return dict(zip(named["term"], named["shape"], strict=True))
+        return {term: shape for term, shape in zip(self.frame["term"], self.frame["shape"], strict=True) if shape}
 
     def display(self) -> pd.DataFrame:
         return super().display().drop(columns="statistic").head(_n_shown(len(self.drivers)) + 1)
@@ -121,41 +121,48 @@ def _test(source: Source, rows: EffectRows, baseline: Floats, seed: int) -> Hete
 def _tabulate(
     study: Study, rows: EffectRows, found: Heterogeneity | None, blp: LinearResult, seed: int
 ) -> HeterogeneityResult:
-    names, slope = list(study.encoder.levels), blp.tidy().iloc[1]
-    p_any, error = slope["p_value"], 0.0
-    if rows.own:
-        p_any = p_any / 2 if slope["estimate"] > 0 else 1 - p_any / 2
-    table = pd.DataFrame(
-        {"term": pd.Series(names, dtype=str), "statistic": np.nan, "p_value": np.nan, "p_adjusted": np.nan, "shape": ""}
-    )
+    names, p_any, error = list(study.encoder.levels), _ranking_p_value(blp, rows.own), 0.0
+    (statistics, p_values, adjusted), shapes = np.full((3, len(names)), np.nan), [""] * len(names)
     method = "No covariate varies, so this only tests whether the prediction tracks the effect (beta2)."
     if found is not None:
-        direct = min(found.p_any / (1 - _RANKING_SHARE), 1)
+        direct, tested = min(found.p_any / (1 - _RANKING_SHARE), 1), found.covariates
         # R's standard errors are too small this far out in the tail.
-        p_any = np.fmin(direct, p_any / _RANKING_SHARE) if rows.se == "adjusted" else direct
-        error = np.sqrt(direct * (1 - direct) / found.n_flips) if p_any == direct else 0.0
+        p_any = float(np.fmin(direct, p_any / _RANKING_SHARE)) if rows.se == "adjusted" else direct
+        error = float(np.sqrt(found.p_any * (1 - found.p_any) / found.n_flips))
+        statistics[tested], p_values[tested] = [shape.z for shape in found.shapes], found.p_values
         # No covariate is named unless the whole is significant, so that the table cannot contradict itself.
-        adjusted, statistics = np.maximum(found.p_adjusted, p_any), [shape.z for shape in found.shapes]
-        table.iloc[found.covariates, 1:4] = np.column_stack([statistics, found.p_values, adjusted])
-        for at, shape, p in zip(found.covariates, found.shapes, adjusted, strict=True):
-            table.loc[at, "shape"] = _in_words(study, rows, names[at], shape) if p < LEVEL else ""
-        table = table.iloc[np.lexsort((-table["statistic"].abs(), table["p_value"], table["p_adjusted"]))]
+        adjusted[tested] = np.maximum(found.p_adjusted, p_any)
+        for at, shape in zip(tested, found.shapes, strict=True):
+            shapes[at] = _in_words(study, rows, names[at], shape) if adjusted[at] < LEVEL else ""
         method = (
-            f"p adjusted allows for testing {len(found.covariates):,} covariate(s). From {found.n_flips:,} sign flips "
-            f"with seed {seed}; the Monte Carlo error of the first p value is {format_number(round(error, 4))}."
+            f"p adjusted allows for testing {len(tested):,} covariate(s). From {found.n_flips:,} sign flips with seed "
+            f"{seed}; the Monte Carlo error of `any` is about {error:.1g}."
         )
-    first = {"term": "any", "statistic": 0 - special.ndtri(p_any / 2), "p_value": p_any, "p_adjusted": p_any}
-    n_named = int((table["p_adjusted"] < LEVEL).sum())
+    order, n_named = np.lexsort((-np.abs(statistics), p_values, adjusted)), int((adjusted < LEVEL).sum())
+    frame = {
+        "term": ["any", *(names[at] for at in order)],
+        "statistic": [abs(special.ndtri(p_any / 2)), *statistics[order]],
+        "p_value": [p_any, *p_values[order]],
+        "p_adjusted": [p_any, *adjusted[order]],
+        "shape": ["", *(shapes[at] for at in order)],
+    }
     hidden = [f"The {_n_shown(n_named)} strongest covariates are shown; `tidy()` has all."]
     hidden *= len(names) > _n_shown(n_named)
     return HeterogeneityResult(
         title=f"Heterogeneity: does the effect of {rows.assignment.contrast} on {rows.outcome} differ?",
-        frame=pd.concat([pd.DataFrame([first | {"shape": ""}]), table], ignore_index=True),
+        frame=pd.DataFrame(frame),
         notes=(_conclusion(p_any, n_named), *hidden, method, blp.rows_note, *rows.notes),
         cautions=rows.cautions,
-        p_value=float(p_any),
-        monte_carlo_error=float(error),
+        p_value=p_any,
+        monte_carlo_error=error,
     )
+
+
+def _ranking_p_value(blp: LinearResult, one_sided: bool) -> float:
+    """That of `beta2`. Only a positive one is evidence, if the prediction was trained on this very effect."""
+    with np.errstate(all="ignore"):
+        statistic = blp.frame["estimate"].to_numpy()[1] / blp.frame["std_error"].to_numpy()[1]
+    return float(special.stdtr(blp.dof[1], -statistic) if one_sided else two_sided(statistic, blp.dof[1]))
 
 
 def _n_shown(n_named: int) -> int:
