@@ -1,4 +1,4 @@
-"""Level, power and false names of `heterogeneity_test`, and coverage of `effect_curve`, through the public functions.
+"""Level, power and false names of `heterogeneity_test`, and coverage of `effect_curve`.
 
     python benchmarks/validity_heterogeneity.py level|power|names|curve [--trials N] [--cells TEXT] [--grf-cache DIR]
 
@@ -20,6 +20,9 @@ from scipy.special import expit
 from validity import EFFECTS, FOREST, Cell, simulate
 
 import hte_dask as hd
+from hte_dask.analysis.sources import HeldOut
+from hte_dask.base.seeds import Key
+from hte_dask.estimators.ensemble.planning import plan_hte
 
 TUNED_ON = {name: effect for name, effect in EFFECTS.items() if name != "none"} | {
     "product": lambda X: X[:, 0] * X[:, 2]
@@ -111,8 +114,19 @@ NULL = {
 
 
 def fit_of(data, number, estimator="ensemble_hte", **options):
-    options = (SMALL if estimator == "ensemble_hte" else {}) | options
-    return getattr(hd, estimator)("y", "d", covariates(data), data, seed=number, **QUIET, **options)
+    """An ensemble's repetitions are kept in memory, since writing a store would take longer than fitting them."""
+    if estimator != "ensemble_hte":
+        return getattr(hd, estimator)("y", "d", covariates(data), data, seed=number, **QUIET, **options)
+    run = plan_hte("y", "d", covariates(data), data, **SMALL | options)
+    return HeldOut(
+        study=run.study,
+        method="an ensemble",
+        rows=run.study.counted,
+        repetition=lambda m: run.ensemble.repetition(Key(number, m)),
+        M=run.M,
+        K=run.options.K,
+        baseline_spans_arms=run.options.metalearner == "r",
+    )
 
 
 def level(cell, number):
@@ -132,7 +146,7 @@ def f_test(data):
 
 def power(cell, number):
     data = with_effect(cell, stream(cell, number))
-    table = fit_of(data, number, prop_score="p", M=10, learner_params=FOREST).summary().tidy().set_index("term")
+    table = hd.summary(fit_of(data, number, prop_score="p", M=10, learner_params=FOREST)).tidy().set_index("term")
     gap = table.loc["top-bottom"]
     return {
         "any": table["p_value"]["any"] < 0.05,

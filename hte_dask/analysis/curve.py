@@ -104,7 +104,9 @@ def plan_effect_curve(fit: Any, by: Any, *, knots: int | None = None, **options:
         grid = distinct
     between = np.searchsorted(places[1:-1], x)
     fewest = min(design.fewest_in_an_arm(rows.assignment.d[kept], between == at) for at in np.unique(between))
-    thin = f"A stretch of the curve has under {FEW // 2} {unit} of an arm, so the band may be too narrow. Lower `knots`."
+    thin = (
+        f"A stretch of the curve has under {FEW // 2} {unit} of an arm, so the band may be too narrow. Lower `knots`."
+    )
     notes = (
         f"The band and the p values hold for the whole curve at once; it is a spline with {len(places)} knots.",
         f"Left out: {np.isnan(numbers).sum():,} row(s) without {name}, {(~kept & ~np.isnan(numbers)).sum():,} at its extremes.",
@@ -116,7 +118,9 @@ def plan_effect_curve(fit: Any, by: Any, *, knots: int | None = None, **options:
         at_knots = jackknife_regression(basis, scores[kept], np.eye(len(places)), design.weights, design.clusters)
         assert at_knots.influence is not None
         if np.isnan(at_knots.influence).any():
-            raise InputError(f"One of the {unit} alone decides a stretch of the curve. Lower `knots` from {len(places)}.")
+            raise InputError(
+                f"One of the {unit} alone decides a stretch of the curve. Lower `knots` from {len(places)}."
+            )
         along = splines.spline_basis(grid, places).round(12)
         loadings = along @ np.linalg.qr(at_knots.influence, mode="r").T
         dof = np.interp(grid, places, at_knots.term_dof)

@@ -68,7 +68,13 @@ def plan_projection(fit: Any, on: Any = None, **options: Any) -> Plan[Projection
     if not given:
         raise InputError("There is nothing to project on: name some columns in `on`.")
     matrix, encoder = encode_covariates([column.iloc[rows.positions] for column in given], every_level=True)
-    refuse_copies(matrix, encoder, np.ones(len(matrix), bool), {"outcome": rows.y, "treatment": rows.assignment.d}, "projected column")
+    refuse_copies(
+        matrix,
+        encoder,
+        np.ones(len(matrix), bool),
+        {"outcome": rows.y, "treatment": rows.assignment.d},
+        "projected column",
+    )
     table = with_gap_indicators(matrix, encoder.features)
     levels = {str(feature) for feature in encoder.features if feature.level is not None}
     private = People.of(study, rows.positions).singled_out_by(table, levels)

@@ -25,9 +25,12 @@ _JOINTLY = 0.2
 _SIGNAL, _SHARED_SIGNAL = 8.0, 6.5
 # The size of each statistic's mean where two columns carry the effect, and where a corner does.
 _HALF, _THIRD = 2.2, 1.9
-# The chances that the outcome follows a monotone, a curved or a product feature that leaves the effect alone; and
-# that it does not follow one that changes the effect.
-_PROGNOSTIC, _CANCELS = np.array([0.3, 0.15, 0.1]), 0.15
+# The chances that a monotone, a curved or a product feature predicts the outcome in its own right, and the variance
+# of its statistic's mean if so.
+_PROGNOSTIC, _PROGNOSTIC_SIGNAL = np.array([0.25, 0.15, 0.1]), 100.0
+# The chances that a feature that changes the effect leaves the outcome over both arms unchanged, moves it by as much
+# as that change implies, or predicts it in its own right.
+_MODIFIER = (0.1, 0.6, 0.3)
 
 
 class Shape(NamedTuple):
@@ -66,8 +69,8 @@ class Evidence:
         n_own, n_pairs, n_features = family.starts[-1], family.pairs.shape[1], len(tests.z)
         guide = (tests.guide + np.pad(explained, (0, n_features - n_own))) / tests.guide_error
         kind = np.concatenate([*(column.shapes.curved for column in family.columns), np.full(n_features - n_own, 2)])
-        ratio = _ratio(guide.clip(-10, 10) ** 2, _SIGNAL)
-        boost = ((_CANCELS + (1 - _CANCELS) * ratio) / (1 + _PROGNOSTIC[kind] * (ratio - 1))).astype(np.float32)
+        ratios = np.array([_ratio(guide.clip(-12, 12) ** 2, signal) for signal in (0, _SIGNAL, _PROGNOSTIC_SIGNAL)])
+        boost = (_MODIFIER @ ratios / (1 + _PROGNOSTIC[kind] * (ratios[2] - 1))).astype(np.float32)
 
         def weighing(weights: Floats, rows: Ints, features: Ints) -> Any:
             return sparse.csr_array(

@@ -109,7 +109,9 @@ def plot_band(x: Any, rows: pd.DataFrame, ax: Axes | None, title: str, xlabel: s
     return ax
 
 
-def plot_curve(x: Any, rows: pd.DataFrame, average: float, ax: Axes | None, title: str, xlabel: str, ylabel: str) -> Axes:
+def plot_curve(
+    x: Any, rows: pd.DataFrame, average: float, ax: Axes | None, title: str, xlabel: str, ylabel: str
+) -> Axes:
     """Effects in their simultaneous band, with lines at the `average` and at zero."""
     ax = plot_band(x, rows, ax, title, xlabel, ylabel, "-")
     handles = [ax.collections[-1], ax.axhline(average, color=GREY, linestyle="--", linewidth=1)]
