@@ -80,6 +80,13 @@ def rare_outcome(rng):
     return data.assign(y=rng.random(1000) < 0.06 * expit(2 * data["x1"]) + 0.02 * data["d"]), {"prop_score": "p"}
 
 
+def rare_outcome_in_a_rare_arm(rng):
+    data = simulate(Cell(n=1000), rng)
+    return data.assign(y=rng.random(1000) < 0.06 * expit(2 * data["x1"]), d=rng.random(1000) < 0.15), {
+        "prop_score": 0.15
+    }
+
+
 def noisy_effects(rng):
     """One in five is treated, and people's effects vary widely, but with nothing that was measured."""
     data = simulate(Cell(), rng).assign(d=rng.random(600) < 0.2)
@@ -102,6 +109,7 @@ NULL = {
     "average effect 3": plain(average=3),
     "skewed noise, unequal probabilities": plain(outcome="skewed", design="unequal", average=1),
     "rare binary outcome": rare_outcome,
+    "few treated events": rare_outcome_in_a_rare_arm,
     "60 clusters": plain(design="clusters", average=1),
     "20 clusters": twenty_clusters,
     **{name: designed(name) for name in ("pairs of people", "pairs of villages", "weights", "large strata")},

@@ -9,11 +9,11 @@ from hte_dask.analysis.blp import plan_blp, plan_blp_pred
 from hte_dask.analysis.clan import plan_clan
 from hte_dask.analysis.convergence import plan_convergence
 from hte_dask.analysis.curve import plan_effect_curve
-from hte_dask.analysis.heterogeneity import plan_heterogeneity_test
-from hte_dask.analysis.projection import plan_projection
 from hte_dask.analysis.gates import plan_gates, plan_gates_restricted, plan_gavs, plan_gavs_restricted
+from hte_dask.analysis.heterogeneity import plan_heterogeneity_test
 from hte_dask.analysis.performance import plan_learner_table
 from hte_dask.analysis.plan import Plan
+from hte_dask.analysis.projection import plan_projection
 from hte_dask.analysis.subgroups import plan_subgroups
 from hte_dask.analysis.summary import plan_summary
 from hte_dask.analysis.targeting import plan_targeting

@@ -8,17 +8,18 @@ import numpy as np
 import pandas as pd
 
 from hte_dask.analysis.groups import Grouping
+from hte_dask.analysis.heterogeneity import LEVEL, HeterogeneityResult, plan_heterogeneity_test
 from hte_dask.analysis.options import ClanOptions
-from hte_dask.analysis.plan import Pass, Plan
+from hte_dask.analysis.plan import Pass, Plan, together
 from hte_dask.analysis.pooled import PooledResult, pooled_fields
 from hte_dask.analysis.records import Repetition
 from hte_dask.analysis.rows import Rows
 from hte_dask.analysis.selection import select_rows
-from hte_dask.analysis.sources import as_source
+from hte_dask.analysis.sources import Source, as_source
 from hte_dask.base.arrays import Floats, Ints
 from hte_dask.base.errors import InputError
 from hte_dask.base.options import check_keywords
-from hte_dask.base.text import arms_in_brackets
+from hte_dask.base.text import arms_in_brackets, p_in_words
 from hte_dask.data import columns, values
 from hte_dask.data.covariates import encode_covariates
 from hte_dask.data.people import People
@@ -53,6 +54,22 @@ class ClanResult(PooledResult):
             return tidy
         return tidy.assign(
             p_adjusted=np.concatenate([holm(p) for p in np.split(tidy["p_value"].to_numpy(), len(TERMS))])
+        )
+
+    def given(self, test: HeterogeneityResult | None) -> Self:
+        """Without evidence that the effect differs, the title, a caution and a column `caution` all say so."""
+        if test is not None and test.p_value < LEVEL:
+            return self
+        found = "it could not be tested" if test is None else f"any: {p_in_words(test.p_value)}"
+        caution = (
+            f"There is no evidence that the effect differs ({found}). CLAN then describes the model's ranking and "
+            "not who gains, however small its p values."
+        )
+        return replace(
+            self,
+            title=f"{self.title} (the model's ranking, not who gains)",
+            cautions=(caution, *self.cautions),
+            frame=self.frame.assign(caution=caution),
         )
 
     def for_sharing(self) -> Self:
@@ -95,6 +112,7 @@ def clan(
     `variables` defaults to the covariates; a categorical one is reported by level. `scale` standardises those
     that are not 0/1. Missing values are left out per variable. All rows are analysed unless `subset` says
     otherwise. A difference describes the model's groups: it does not show that the variable changes the effect.
+    The table says so on its face unless `heterogeneity_test` finds that the effect differs.
     """
     return plan_clan(fit, variables, n_groups, scale=scale, restrict_by=restrict_by, **options).run()
 
@@ -103,7 +121,26 @@ def plan_clan(
     fit: Any, variables: Any = None, n_groups: int = 3, *, scale: bool = False, restrict_by: Any = None, **options: Any
 ) -> Plan[ClanResult]:
     check_keywords(options, ClanOptions)
-    source = as_source(fit)
+    means = plan_group_means(source := as_source(fit), variables, n_groups, scale, restrict_by, **options)
+    if not source.predicts_effects:
+        return means
+    try:
+        test = plan_heterogeneity_test(source)
+    except InputError:
+        # Describing the groups needs no valid comparison of the arms.
+        return means.then(lambda result: result.given(None))
+    return together(source, [means, test]).then(lambda both: both[0].given(both[1]))
+
+
+def plan_group_means(
+    source: Source,
+    variables: Any = None,
+    n_groups: int = 3,
+    scale: bool = False,
+    restrict_by: Any = None,
+    **options: Any,
+) -> Plan[ClanResult]:
+    """CLAN, before the evidence of heterogeneity is weighed."""
     study, rows = source.study, select_rows(source, options, needs_outcome=False)
     grouping = Grouping.of(source, rows, n_groups, options.get("group_on", "auto"), restrict_by)
     given = columns.get_columns(study.frame, study.roles["X"] if variables is None else variables, "variables")

@@ -107,9 +107,10 @@ def plan_effect_curve(fit: Any, by: Any, *, knots: int | None = None, **options:
     thin = (
         f"A stretch of the curve has under {FEW // 2} {unit} of an arm, so the band may be too narrow. Lower `knots`."
     )
+    n_missing = np.isnan(numbers).sum()
     notes = (
         f"The band and the p values hold for the whole curve at once; it is a spline with {len(places)} knots.",
-        f"Left out: {np.isnan(numbers).sum():,} row(s) without {name}, {(~kept & ~np.isnan(numbers)).sum():,} at its extremes.",
+        f"Left out: {n_missing:,} row(s) without {name}, and {(~kept).sum() - n_missing:,} at its extremes.",
         f"{rows.note}.",
     )
 
@@ -122,7 +123,7 @@ def plan_effect_curve(fit: Any, by: Any, *, knots: int | None = None, **options:
                 f"One of the {unit} alone decides a stretch of the curve. Lower `knots` from {len(places)}."
             )
         along = splines.spline_basis(grid, places).round(12)
-        loadings = along @ np.linalg.qr(at_knots.influence, mode="r").T
+        loadings = along @ np.asarray(np.linalg.qr(at_knots.influence, mode="r")).T
         dof = np.interp(grid, places, at_knots.term_dof)
         curve = Estimate(along @ at_knots.values, dof=dof, errors=np.linalg.norm(loadings, axis=1))
         return CurveResult(

@@ -55,7 +55,8 @@ def projection(fit: Any, on: Any = None, **options: Unpack[EffectOptions]) -> Pr
     This is the regression of the doubly robust scores on those columns, with jackknife (HC3) standard errors, as in
     grf's `best_linear_projection` (Semenova and Chernozhukov 2021). `on` defaults to the covariates, and must have
     been measured before treatment. A categorical column is compared with its first level that 10 people hold.
-    A missing value is set to the column's mean, or to that level, and gets a term of its own. See `gates` for the options.
+    A missing value is set to the column's mean, or to that level, and gets a term of its own. See `gates` for the
+    options.
     """
     return plan_projection(fit, on, **options).run()
 

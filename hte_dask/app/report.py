@@ -12,6 +12,7 @@ from typing import Any
 import jinja2
 
 from hte_dask.analysis.catalogue import PLANS
+from hte_dask.analysis.clan import plan_group_means
 from hte_dask.analysis.convergence import convergence_of
 from hte_dask.analysis.plan import together
 from hte_dask.analysis.sources import HeldOut, Source, as_source
@@ -21,6 +22,7 @@ from hte_dask.app.settings import shareable
 from hte_dask.base.errors import InputError
 from hte_dask.base.paths import local_path
 from hte_dask.results.plots import draw_figure
+from hte_dask.results.summary import TEST
 from hte_dask.results.table import Table
 from hte_dask.results.writing import write_file
 from hte_dask.store.header import installed_versions
@@ -97,9 +99,14 @@ def _standard_tables(source: Source) -> dict[str, Any]:
         "learner_table": isinstance(source, StoredFit) and source.learners,
     }
     names = [name for name in possible if possible[name]]
-    overview, *others = together(source, [PLANS[name](source) for name in ("summary", *names)]).run()
+    plans = PLANS | {"clan": plan_group_means}
+    overview, *others = together(source, [plans[name](source) for name in ("summary", *names)]).run()
     tables = dict(reversed(overview.tables.items())) | dict(zip(names, others, strict=True))
     groups = next(iter(tables.values()))
+    if TEST in tables:
+        tables = {TEST: tables[TEST]} | tables
+        if "clan" in tables:
+            tables["clan"] = tables["clan"].given(tables[TEST])
     if groups.n_repetitions > 1:
         tables["convergence"] = convergence_of(groups, "top-bottom", source.study.arms)
     return tables

@@ -85,7 +85,10 @@ class Evidence:
         whitening = None
         if len(family.columns) <= MOST_WHITENED:
             straight = tests.loadings[family.starts[:-1]].astype(float)
-            variances, directions = np.linalg.eigh(straight @ straight.T)
+            correlation = straight @ straight.T
+            # A feature that rests on few rows was scaled down, and must stay so.
+            np.fill_diagonal(correlation, 1)
+            variances, directions = np.linalg.eigh(correlation)
             whitening = (directions / np.sqrt(np.abs(variances) + 0.01)).T.astype(np.float32)
         return cls(family, covariates, boost[:, None], alone, jointly, whitening)
 

@@ -10,7 +10,7 @@ from hte_dask.causal.evidence import MOST_WHITENED, Evidence, Shape
 from hte_dask.causal.residuals import fit_null
 from hte_dask.causal.shapes import Family, columns_of, shapes_of
 from hte_dask.stats.fixed_effects import FixedEffects
-from hte_dask.stats.sign_flips import flip, score_tests, share_as_extreme, step_down
+from hte_dask.stats.sign_flips import RowScores, flip, score_tests, share_as_extreme, step_down
 
 MOST_PAIRED = 30
 _FEWEST_BLOCKS = 1_000
@@ -52,20 +52,20 @@ def find_heterogeneity(
     design, contrast, each = assignment.design, assignment.d - assignment.p, [column.shapes for column in columns]
     plain = fit_null(y, assignment, adjustments[:, :0], fixed, each)
     residual = fit_null(y, assignment, adjustments, fixed, each).residual if adjustments.size else plain.residual
-    guide = design.weighted(plain.residual)
     paired = np.arange(len(columns))
     if len(columns) > MOST_PAIRED:
+        guide = design.weighted(plain.residual)
         relevance = [np.abs(shapes.sums(guide) + own).max() for shapes, own in zip(each, plain.explained, strict=True)]
         paired = np.sort(np.argsort(relevance, kind="stable")[-MOST_PAIRED:])
     family = Family.of(columns, paired, None if expected is None else shapes_of(expected))
 
     order = _shuffled_clusters(len(y), design.clusters, rng)
-    weights = design.weighted(contrast**2)[order]
+    typical = np.sign(contrast) * np.sqrt(np.maximum(assignment.p * (1 - assignment.p), 0))
+    factors = (contrast * residual, contrast**2, typical * residual, plain.residual)
+    rows = RowScores(*(design.weighted(values)[order] for values in factors))
     tests = score_tests(
-        family.features(order, weights),
-        design.weighted(contrast * residual)[order],
-        guide[order],
-        weights,
+        family.features(order, rows.weights),
+        rows,
         None if design.clusters is None else design.clusters[order],
         max(_FEWEST_BLOCKS, _BLOCKS_PER_COLUMN * min(len(columns), MOST_WHITENED)),
     )

@@ -40,7 +40,7 @@ def fit_null(
         both = fixed.remove(both, weights)
     regressors = with_intercept(both[:, 1:])
     residual = both[:, 0] - regressors @ least_squares(regressors, both[:, 0], weights)
-    explained = [np.zeros(len(shapes.table)) for shapes in columns]
+    explained: list[Floats] = [np.zeros(len(shapes.table)) for shapes in columns]
     if residual.var() <= 1e-20 * variance or np.ptp(y) == 0:
         return NullFit(np.zeros(len(y)), explained)
     if chosen := _best_features(columns, weights * residual):

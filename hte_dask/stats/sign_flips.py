@@ -11,6 +11,7 @@ MOST_FLIPS = 10_000
 # Stopping at this many flips as extreme as the data leaves a p-value with a relative error of 5%.
 _ENOUGH_EXCEEDANCES = 400
 _FLIPS_AT_ONCE = 500
+_TINY = 1e-30
 
 
 class ScoreTests(NamedTuple):
@@ -31,57 +32,76 @@ class ScoreTests(NamedTuple):
     guide_error: Floats
 
 
-def score_tests(
-    features: Iterable[Floats], scores: Floats, guide: Floats, weights: Floats, clusters: Ints | None, n_blocks: int
-) -> ScoreTests:
-    """Test that the `scores` are uncorrelated with each of the `features`, which come in batches of features by rows.
+class RowScores(NamedTuple):
+    """Each array has one entry per row.
 
-    The rows must be sorted by cluster, with the clusters in random order. Features are centred with the `weights`
-    by which the scores were. Clusters are merged into at most `n_blocks`, which makes the cost of a flip independent of
-    the rows; the blocks supply only the correlation between the statistics.
+    Attributes
+    ----------
+    scores, weights
+        What is tested, and the weights by which it was centred.
+    typical
+        The scores at the size that they have on average over the row's possible arms.
+    guide
+        A second outcome; see `ScoreTests`.
     """
-    n_rows, shares = len(scores), weights / weights.sum()
-    starts = np.arange(n_rows) if clusters is None else np.flatnonzero(np.diff(clusters, prepend=-1))
+
+    scores: Floats
+    weights: Floats
+    typical: Floats
+    guide: Floats
+
+
+def score_tests(features: Iterable[Floats], rows: RowScores, clusters: Ints | None, n_blocks: int) -> ScoreTests:
+    """Test that the scores are uncorrelated with each of the `features`, which come in batches of features by rows.
+
+    The rows must be sorted by cluster, with the clusters in random order. Clusters are merged into at most `n_blocks`,
+    which makes the cost of a flip independent of the rows; the blocks supply only the statistics' correlation.
+    """
+    starts = np.arange(len(rows.scores)) if clusters is None else np.flatnonzero(np.diff(clusters, prepend=-1))
     blocks = np.unique(np.arange(n_blocks) * len(starts) // n_blocks)
+    unit, guide_unit = (float(np.sqrt(np.mean(values**2))) or 1 for values in (rows.scores, rows.guide))
+    outcomes = np.array([rows.scores / unit, rows.typical / unit, rows.guide / guide_unit], np.float32)
+    shares, kurtosis = (rows.weights / rows.weights.sum()).astype(np.float32), np.mean((rows.scores / unit) ** 4)
     # Estimating the scores' mean has shrunk each cluster's sum by its leverage.
-    restore = (np.maximum(1 - np.add.reduceat(shares, starts), 0.01) ** -0.5).astype(np.float32)
-    scores = scores / (np.sqrt(np.mean(scores**2)) or 1)
-    kurtosis = np.mean(scores**4)
-    unit = np.sqrt(np.mean(guide**2)) or 1
-    scores, guide, shares = (values.astype(np.float32) for values in (scores, guide / unit, shares))
+    restore = np.maximum(1 - np.add.reduceat(shares, starts), 0.01) ** -0.5
     parts = []
     for batch in features:
         batch = batch - (batch @ shares)[:, None]
-        sums, guides = batch * scores, batch * guide
-        if clusters is not None:
-            sums, guides = (np.add.reduceat(each, starts, axis=1) for each in (sums, guides))
+        products = batch * outcomes[:, None]
+        sums, typical, guides = products if clusters is None else np.add.reduceat(products, starts, axis=2)
         total, shared = sums.sum(axis=1).astype(float), np.vecdot(sums, guides)
-        slope = shared / np.maximum(_squared_lengths(sums), 1e-30)
-        guide_error = np.sqrt(np.maximum(_squared_lengths(guides) - slope * shared, 1e-30))
+        slope = shared / np.maximum(_squared_lengths(sums), _TINY)
+        guide = guides.sum(axis=1) - slope * total
+        guide_error = np.sqrt(np.maximum(_squared_lengths(guides) - slope * shared, _TINY))
         sums *= restore
-        variance = _squared_lengths(sums)
-        scale = np.sqrt(np.maximum(variance, _steadied(variance, batch, kurtosis)))
-        scale[scale == 0] = np.inf
+        z, spread = _standardised(total, _squared_lengths(sums), _squared_lengths(typical), batch, float(kurtosis))
         merged = np.add.reduceat(sums, blocks, axis=1) if len(blocks) < len(starts) else sums
-        lengths = _squared_lengths(merged)
-        merged *= (np.sqrt(variance / np.where(lengths > 0, lengths, 1)) / scale).astype(np.float32)[:, None]
-        parts.append((total / scale, merged, unit * (guides.sum(axis=1) - slope * total), unit * guide_error))
+        loadings = merged * (spread / np.sqrt(np.maximum(_squared_lengths(merged), _TINY))).astype(np.float32)[:, None]
+        parts.append((z, loadings, guide_unit * guide, guide_unit * guide_error))
     return ScoreTests(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _standardised(
+    total: Floats, variance: Floats, typical: Floats, features: Floats, kurtosis: float
+) -> tuple[Floats, Floats]:
+    """The statistics, and their standard deviation over flips.
+
+    Flips take the scores to be symmetric, which fails where a feature rests on few rows or few large scores: those
+    without an event, or without a row of the rare arm, are small and of one sign. So as far as it does, the statistic
+    gets the variance of the `typical` scores, and the feature counts for less if its scores are small.
+    """
+    squares = features**2
+    pooled = squares.sum(axis=1).astype(float)
+    n_rows = pooled**2 / np.maximum(_squared_lengths(squares), _TINY)
+    doubt = kurtosis / np.maximum(kurtosis + n_rows, _TINY)
+    honest = variance + np.maximum(typical - variance, 0) * doubt
+    steady = variance + np.maximum(pooled - variance, 0) * doubt
+    spread = np.sqrt(variance / np.maximum(steady, _TINY))
+    return spread * total / np.sqrt(np.maximum(honest, _TINY)), spread
 
 
 def _squared_lengths(rows: Floats) -> Floats:
     return np.vecdot(rows, rows).astype(float)
-
-
-def _steadied(variance: Floats, features: Floats, kurtosis: float) -> Floats:
-    """The variance, moved towards that of scores with equal spread as far as the feature rests on few rows.
-
-    A few rows without any event have small scores of one sign, which their own variance would make look extreme.
-    """
-    squares = features**2
-    pooled, fourth = squares.sum(axis=1).astype(float), _squared_lengths(squares)
-    n_rows = pooled**2 / np.where(fourth > 0, fourth, 1)
-    return variance + (pooled - variance) * kurtosis / (kurtosis + n_rows + 1e-9)
 
 
 def flip(tests: ScoreTests, combine: Callable[[Floats], Floats], rng: np.random.Generator) -> tuple[Floats, Floats]:

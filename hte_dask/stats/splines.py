@@ -20,7 +20,7 @@ def place_knots(x: Floats, count: int) -> Floats:
     values, sizes = np.unique(x, return_counts=True)
     if len(values) <= count:
         # With a knot at every value, a rare one would decide its own height.
-        count = max(np.count_nonzero(sizes >= _FEWEST_AT_KNOT), 2)
+        count = max(int((sizes >= _FEWEST_AT_KNOT).sum()), 2)
         if count == len(values):
             return values
     # A value that many rows share, such as an income of zero, needs one knot and no more.
