@@ -45,7 +45,7 @@ class ProjectionResult(Result):
         for name in ("estimate", "conf_low", "conf_high"):
             rows[name] *= rows["term"].map(self.spread)
         rows = rows.sort_values("estimate", key=np.abs, ascending=False).head(_MOST_PLOTTED)
-        xlabel = "Change in the effect per standard deviation, with 95% interval"
+        xlabel = "Slope per standard deviation, with 95% interval"
         return plot_ranges(rows, ax, title=self.title, xlabel=xlabel)
 
 

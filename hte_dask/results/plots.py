@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from hte_dask.base.text import for_plot
@@ -117,6 +118,8 @@ def plot_curve(
     handles = [ax.collections[-1], ax.axhline(average, color=GREY, linestyle="--", linewidth=1)]
     if ax.get_ylim()[0] < 0 < ax.get_ylim()[1]:
         ax.axhline(0, color="black", linewidth=0.8)
+    if x.dtype.kind == "M":
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
     ax.legend(handles, ["95% band for the whole curve", "average"], frameon=False, fontsize=9)
     return ax
 

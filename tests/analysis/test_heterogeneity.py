@@ -82,6 +82,13 @@ def test_one_seed_gives_one_p_value_in_any_units():
     assert hd.heterogeneity_test(unranked(moved), seed=1).p_value == pytest.approx(first.p_value, rel=0.02)
 
 
+def test_an_outcome_without_noise_or_heterogeneity_gives_no_evidence():
+    data = with_effect(lambda t: 0, 300)
+    fit = fit_of(data, X=[*X, "region", "sex"], **LINEAR)
+    for outcome in (np.ones(300), 2.5 + 3.0 * data["d"].to_numpy()):
+        assert hd.heterogeneity_test(fit, outcome=outcome).p_value > 0.9
+
+
 def test_weights_say_whose_effect_is_tested():
     data = with_effect(lambda t: 2 * t["x1"] * (t["sex"] == "f") - 2 * t["x1"] * (t["sex"] == "m"), 3000)
     for sex, shape in (("f", "rising"), ("m", "falling")):
