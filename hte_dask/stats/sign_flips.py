@@ -107,8 +107,8 @@ def _squared_lengths(rows: Floats) -> Floats:
 def flip(tests: ScoreTests, combine: Callable[[Floats], Floats], rng: np.random.Generator) -> tuple[Floats, Floats]:
     """The combined statistics of the data, and those of each flip (statistics by flips).
 
-    `combine` maps features by draws to positive statistics by draws. Flips go on until the p-value of the first statistic is
-    precise (Besag and Clifford 1991).
+    `combine` maps features by draws to positive statistics by draws. Flips go on until the p-value of the first
+    statistic is precise (Besag and Clifford 1991).
     """
     # The flips are in single precision, and a tie must not be lost to rounding.
     observed, n_blocks = combine(tests.z[:, None])[:, 0] * (1 - 1e-5), tests.loadings.shape[1]

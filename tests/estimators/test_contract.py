@@ -182,7 +182,7 @@ def test_effects_that_are_not_held_out_are_refused_with_the_reason(name, options
 def test_every_analysis_takes_a_stores_path(tmp_path):
     fit = estimate("ensemble_hte", trial().assign(site=np.arange(300) % 2), store=tmp_path / "s.zarr")
     for name in PLANS:
-        arguments = ["site"] * (name == "subgroups" or name.endswith("restricted"))
+        arguments = ["site"] * (name == "subgroups" or name.endswith("restricted")) + ["x1"] * (name == "effect_curve")
         from_path, direct = (getattr(hd, name)(source, *arguments).tidy() for source in (str(fit.store), fit))
         pd.testing.assert_frame_equal(from_path, direct)
         public, plan = keywords_of(getattr(hd, name)), keywords_of(PLANS[name])
