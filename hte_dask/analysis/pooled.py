@@ -78,11 +78,14 @@ def pooled_errors(done: Pass, terms: Sequence[Term], rows: Rows) -> Floats:
     source, ranked = done.source, np.array([term.ranked for term in terms])
     if rows.se == "published" or not ranked.any():
         return done.pooled.mean_error
-    errors = done.pooled.adjusted_error(source.K, np.array([term.tests_ranking for term in terms]))
+    tests_ranking = np.array([term.tests_ranking for term in terms])
+    errors = done.pooled.adjusted_error(source.K, tests_ranking)
     # With few clusters the errors vary between repetitions in any case, which the degrees of freedom allow for.
     errors = np.where(~ranked & (done.pooled.dof < ENOUGH_CLUSTERS), done.pooled.mean_error, errors)
-    # Each of two folds ranks the other, which at worst doubles the variance.
-    return errors * np.sqrt(1 + (ranked & (isinstance(source, HeldOut) and source.one_split)))
+    if not (isinstance(source, HeldOut) and source.one_split):
+        return errors
+    # Each of two folds ranks the other, which doubles the variance. Below zero, `adjusted_error`'s worst case holds.
+    return errors * np.sqrt(np.where(tests_ranking & (done.pooled.estimate < 0), source.K, 1 + ranked))
 
 
 def joint_test(done: Pass, n_terms: int, inflation: float = 1.0) -> JointTest:
@@ -107,7 +110,7 @@ def _method(done: Pass, estimate: Estimate, rows: Rows) -> str:
     if isinstance(source := done.source, HeldOut):
         widened = ranked and source.one_split and rows.se == "adjusted"
         method = f"Held-out effects from {source.method}"
-        method += "; with one split, terms that depend on the ranking have their variance doubled" * widened
+        method += "; with one split, terms that depend on the ranking have wider errors" * widened
     else:
         method = f"Mean of {done.n_used:,} repetition(s), with {rows.se if ranked else 'their mean'} standard errors"
     with np.errstate(all="ignore"):

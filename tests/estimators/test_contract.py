@@ -179,6 +179,17 @@ def test_effects_that_are_not_held_out_are_refused_with_the_reason(name, options
     assert "no tables of heterogeneity" in hd.write_report(fit, tmp_path / "report.html").read_text()
 
 
+def test_one_split_of_a_linear_learner_is_not_taken_for_a_reversed_ranking():
+    """Where all folds together show no slope, each fold's is minus the others'. Two Monte Carlo errors above 2.5%."""
+    options = {"metalearner": "t", "algorithm": "lm", "cv_folds": 10, "prop_score": 0.5, "n_cores": 1}
+    reversals = 0
+    for seed in range(100):
+        data = trial(seed=seed).assign(y=np.random.default_rng([1, seed]).normal(size=300))
+        beta2 = hd.blp(hd.cate("y", "d", X, data, seed=seed, progress=False, **options)).tidy().iloc[1]
+        reversals += beta2["conf_high"] < 0
+    assert reversals <= 5
+
+
 def test_every_analysis_takes_a_stores_path(tmp_path):
     fit = estimate("ensemble_hte", trial().assign(site=np.arange(300) % 2), store=tmp_path / "s.zarr")
     for name in PLANS:
