@@ -62,8 +62,7 @@ def score_tests(features: Iterable[Floats], rows: RowScores, clusters: Ints | No
     unit, guide_unit = (float(np.sqrt(np.mean(values**2))) or 1 for values in (rows.scores, rows.guide))
     outcomes = np.array([rows.scores / unit, rows.typical / unit, rows.guide / guide_unit], np.float32)
     shares, kurtosis = (rows.weights / rows.weights.sum()).astype(np.float32), np.mean((rows.scores / unit) ** 4)
-    # Estimating the scores' mean has shrunk each cluster's sum by its leverage.
-    restore = np.maximum(1 - np.add.reduceat(shares, starts), 0.01) ** -0.5
+    leverage = np.add.reduceat(shares, starts)
     parts = []
     for batch in features:
         batch = batch - (batch @ shares)[:, None]
@@ -73,12 +72,21 @@ def score_tests(features: Iterable[Floats], rows: RowScores, clusters: Ints | No
         slope = shared / np.maximum(_squared_lengths(sums), _TINY)
         guide = guides.sum(axis=1) - slope * total
         guide_error = np.sqrt(np.maximum(_squared_lengths(guides) - slope * shared, _TINY))
-        sums *= restore
+        # Estimating the scores' mean has shrunk each cluster's sum, as far as the feature is the same within it.
+        between = 1 if clusters is None else _share_between(batch, shares, starts, leverage)[:, None]
+        sums /= np.sqrt(np.maximum(1 - between * leverage, 0.01))
         z, spread = _standardised(total, _squared_lengths(sums), _squared_lengths(typical), batch, float(kurtosis))
         merged = np.add.reduceat(sums, blocks, axis=1) if len(blocks) < len(starts) else sums
         loadings = merged * (spread / np.sqrt(np.maximum(_squared_lengths(merged), _TINY))).astype(np.float32)[:, None]
         parts.append((z, loadings, guide_unit * guide, guide_unit * guide_error))
     return ScoreTests(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _share_between(features: Floats, shares: Floats, starts: Ints, cluster_shares: Floats) -> Floats:
+    """How much of each centred feature's variance lies between the clusters."""
+    weighted = features * shares
+    between = np.add.reduceat(weighted, starts, axis=1) ** 2 @ (1 / np.maximum(cluster_shares, _TINY))
+    return between / np.maximum(np.vecdot(weighted, features), _TINY)
 
 
 def _standardised(

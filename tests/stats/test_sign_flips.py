@@ -25,7 +25,7 @@ def test_flips_agree_with_listing_every_sign_of_the_clusters():
     x = rng.normal(size=60)
     scores = 0.3 * x + rng.normal(size=60)
     sums = np.bincount(clusters, (x - x.mean()) * scores)
-    every = np.array(list(itertools.product([-1, 1], repeat=12))) @ sums * np.sqrt(12 / 11)
+    every = np.array(list(itertools.product([-1, 1], repeat=12))) @ sums
     assert flipped_p_value(x, scores, clusters) == pytest.approx(np.mean(np.abs(every) >= abs(sums.sum())), rel=0.2)
 
 
