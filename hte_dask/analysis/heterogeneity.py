@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,7 @@ from hte_dask.causal.heterogeneity import Heterogeneity, find_heterogeneity
 from hte_dask.data.people import People
 from hte_dask.data.study import Study
 from hte_dask.engine.graph import limit_thread_pools
+from hte_dask.results.result import LEFT_OUT
 from hte_dask.results.table import Table
 from hte_dask.stats.testing import p_values as two_sided
 
@@ -46,10 +47,20 @@ class HeterogeneityResult(Table):
         That of `any`; NaN if nothing could be tested.
     monte_carlo_error
         Its standard deviation over seeds, for these data.
+    private
+        The covariates in which too few people differ from the rest to be shared.
     """
 
     p_value: float
     monte_carlo_error: float
+    private: frozenset[str]
+
+    def for_sharing(self) -> Self:
+        if not self.private:
+            return self
+        frame = self.frame[~self.frame["term"].isin(self.private) | (self.frame.index == 0)].reset_index(drop=True)
+        frame["shape"] = frame["shape"].replace({f"jointly with {name}": "jointly" for name in self.private})
+        return replace(self, frame=frame, notes=(*self.notes, LEFT_OUT), private=frozenset())
 
     @property
     def drivers(self) -> dict[str, str]:
@@ -155,7 +166,16 @@ def _tabulate(
         cautions=rows.cautions,
         p_value=p_any,
         monte_carlo_error=error,
+        private=_private(study, rows),
     )
+
+
+def _private(study: Study, rows: EffectRows) -> frozenset[str]:
+    people, shared = People.of(study, rows.positions), set()
+    for feature, column in zip(study.encoder.features, study.X.T, strict=True):
+        if feature.covariate not in shared and not people.singled_out_by({"": column[rows.positions]}, set()):
+            shared.add(feature.covariate)
+    return frozenset(study.encoder.levels.keys() - shared)
 
 
 def _ranking_p_value(blp: LinearResult, one_sided: bool) -> float:

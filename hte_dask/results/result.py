@@ -17,6 +17,8 @@ from hte_dask.stats.testing import critical_value, p_values
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+LEFT_OUT = f"Rows about fewer than {FEWEST_PEOPLE} people are left out, so that nobody is singled out."
+
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Result(Table):
@@ -38,13 +40,12 @@ class Result(Table):
         spellings = "|".join(re.escape(text) for name in self.private for text in (name, repr(name)[1:-1]))
         mention = re.compile(f"(?<=['\"` ])(?:{spellings})(?=['\"`;]|\\.$)")
         kept = self.shared_rows
-        left_out = f"Rows about fewer than {FEWEST_PEOPLE} people are left out, so that nobody is singled out."
         return replace(
             self,
             frame=self.frame[kept].reset_index(drop=True),
             terms=tuple(compress(self.terms, kept)),
             dof=self.dof[kept],
-            notes=(*(mention.sub("(not shown)", note) for note in self.notes), *[left_out] * (not kept.all())),
+            notes=(*(mention.sub("(not shown)", note) for note in self.notes), *[LEFT_OUT] * (not kept.all())),
             cautions=tuple(mention.sub("(not shown)", caution) for caution in self.cautions),
             private=frozenset(),
         )

@@ -116,7 +116,7 @@ def test_the_report_opens_offline_in_a_browser(fit, tmp_path):
         page.on("request", lambda request: request.url.startswith((address, "data:")) or events.append(request))
         page.goto(address)
         assert all(name in page.inner_text("body") for name in NAMES[:4]) and page.locator("script").count() == 0
-        assert page.evaluate("[...document.images].filter(image => image.naturalWidth > 0).length") == 7
+        assert page.evaluate("[...document.images].filter(image => image.naturalWidth > 0).length") == 8
         assert page.evaluate("document.documentElement.scrollWidth") <= 375
         browser.close()
     assert events == []
