@@ -6,6 +6,7 @@ the others go on from that list. The header in `zarr.json` follows; until it has
 
 import json
 from collections.abc import Iterable
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from platform import python_version
@@ -61,6 +62,7 @@ def as_runs(keys: Iterable[Key]) -> list[list[int]]:
     return runs
 
 
+@cache
 def installed_versions() -> dict[str, str]:
     found = {name: dist.version for name in _LIBRARIES for dist in metadata.distributions(name=name)}
     return {"hte-dask": hte_dask.__version__, "python": python_version(), **found}
