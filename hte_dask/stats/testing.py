@@ -26,6 +26,7 @@ def p_values(statistic: Any, dof: Any = np.inf) -> Any:
 
 def holm(p_values: Floats) -> Floats:
     """P-values adjusted so that the chance of any false rejection is at most their level. NaN counts as no test."""
+    # statsmodels collects garbage in every call, which takes longer than most analyses.
     order = np.argsort(p_values)[: np.count_nonzero(~np.isnan(p_values))]
     adjusted = np.full(len(p_values), np.nan)
     adjusted[order] = np.minimum(np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1)), 1)
