@@ -19,7 +19,6 @@ from hte_dask.stats.groups import row_patterns
 from hte_dask.stats.testing import JointTest, equality_test
 
 DRAFT_BELOW = 100
-_SAMPLED_FOR_TIES = 300
 _MOST_TIED = 0.4
 REVERSED_RANKING = (
     "A negative sign means that the ranking failed on new rows, as happens when the learners fit noise or a few "
