@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,20 @@ from hte_dask.stats.shrinkage import adaptive_ridge
 
 # Too small to matter, except that a perfectly separated sample keeps a finite optimum.
 _LOGISTIC_RIDGE = 1e-3
+
+
+class _Trees(NamedTuple):
+    """A forest of n rows grows `factor` √n trees, within limits, unless told otherwise.
+
+    A tree's Monte Carlo variance hardly depends on n, while the forest's squared error falls about as 1 / √n.
+    """
+
+    factor: int
+    fewest: int
+    most: int
+
+
+_OUTCOME_TREES, _EFFECT_TREES = _Trees(3, 64, 400), _Trees(6, 100, 800)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,13 +79,12 @@ class ForestLearner(Learner):
     def predict_effects(self, residuals: Sample, w_residual: Floats, X_query: Floats, seed: int) -> Floats:
         from hte_dask.forest.fused import predict_slopes
 
-        settings = ForestSettings(**self.params)
         return predict_slopes(
             residuals.X,
             residuals.y,
             w_residual,
             X_query,
-            settings=settings,
+            settings=self._settings(residuals, _EFFECT_TREES),
             seed=seed,
             weights=residuals.weights,
             clusters=residuals.units,
@@ -84,6 +98,10 @@ class ForestLearner(Learner):
         assert out_of_bag is not None
         return query, out_of_bag
 
+    def _settings(self, sample: Sample, trees: _Trees) -> ForestSettings:
+        needed = int(np.clip(trees.factor * np.sqrt(len(sample.y)), trees.fewest, trees.most))
+        return ForestSettings(**{"n_trees": 2 * (needed // 2), **self.params})
+
     def _grow(self, sample: Sample, X_query: Floats, seed: int, out_of_bag: bool) -> tuple[Floats, Floats | None]:
         from hte_dask.forest.fused import predict_means
 
@@ -91,7 +109,7 @@ class ForestLearner(Learner):
             sample.X,
             sample.y,
             X_query,
-            settings=ForestSettings(**self.params),
+            settings=self._settings(sample, _OUTCOME_TREES),
             seed=seed,
             weights=sample.weights,
             clusters=sample.units,
