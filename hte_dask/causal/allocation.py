@@ -72,7 +72,7 @@ def arms_within(budget: float, effects: Floats, costs: Floats, rng: np.random.Ge
     taken = np.zeros(steps.rate.shape, bool)
     # The allowance is for rounding: 30 costs of 0.1 add up to more than 3.
     taken.ravel()[order] = np.cumsum(steps.cost.ravel()[order]) <= budget * len(effects) * (1 + 1e-10)
-    return np.take_along_axis(with_control(steps.arms), taken.sum(axis=1)[:, None], axis=1)[:, 0].astype(np.intp)
+    return np.pad(steps.arms, [(0, 0), (1, 0)])[np.arange(len(taken)), taken.sum(axis=1)]
 
 
 def budget_gains(effects: Floats, costs: Floats, scores: Floats, budgets: Floats, weights: Floats) -> Floats:
