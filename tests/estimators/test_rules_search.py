@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from sklearn.linear_model import Lasso as ReferenceLasso
 from sklearn.tree import DecisionTreeRegressor
 
+from hte_dask.data.conditions import roundest_between
 from hte_dask.estimators.rules import candidates, inference, selection
 from hte_dask.estimators.rules.grid import Grid, Target, sums_by_mask
 from hte_dask.estimators.rules.refinement import Prices, Search, _Fit
 from hte_dask.estimators.rules.sampling import draw_share
-from hte_dask.estimators.rules.wording import roundest_between
 from hte_dask.stats.design import Design
 
 
