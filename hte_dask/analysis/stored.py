@@ -4,7 +4,7 @@ import html
 import os
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -37,7 +37,19 @@ class StoredFit:
     @classmethod
     def open(cls, path: Location, n_cores: int | None = None, client: Any = None) -> Self:
         store = Store.open(path)
-        return cls(stored_study(store, store.frame()), store.analysis, slots_of(store), n_cores, client)
+        fit = cls(stored_study(store, store.frame()), store.analysis, slots_of(store), n_cores, client)
+        return fit.assuming(**store.preferences())
+
+    def assuming(self, better: Any = None) -> Self:
+        """The same fit, in which a "higher" or a "lower" outcome is `better`. The store is not changed."""
+        return self if better is None else replace(self, study=self.study.assuming(better))
+
+    def sharing_preferences_with(self, store: Store) -> Self:
+        """The store takes the fit's `better`, if it has one, and otherwise the fit takes the store's."""
+        if (better := self.study.roles["better"]) is None:
+            return self.assuming(**store.preferences())
+        store.prefer({"better": better})
+        return self
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"slots": PackedSlots.of(self.slots), "client": None}

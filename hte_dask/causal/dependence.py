@@ -130,7 +130,7 @@ def _groupings(study: Study, positions: Ints, rng: np.random.Generator) -> Itera
     """Each column that could name groups, with the codes of its rows at `positions`; -1 where it is missing."""
     roles = study.roles
     sample = positions if len(positions) <= _SAMPLED_ROWS else np.sort(rng.choice(positions, _SAMPLED_ROWS, False))
-    taken = {roles[role] for role in ("Y", "D", "prop_score", "weights", "train_idx")}
+    taken = {roles[role] for role in ("Y", "D", "prop_score", "weights", "train_idx", "received", "event")}
     covariates = set(roles["X"])
     for name, column in study.frame.items():
         if name in taken or column.dtype.kind in "bc":

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 
 from hte_dask.base.arrays import Floats, Ints, Mask
+from hte_dask.base.errors import InputError
 from hte_dask.causal.assignment import Assignment
 from hte_dask.causal.attrition import completed_outcome
 from hte_dask.causal.dependence import settle_dependence
@@ -79,6 +80,9 @@ def load_trial(
 
 def sample_of(study: Study) -> Sample:
     """All the study's rows."""
+    for role in ("received", "event", "observational"):
+        if study.roles[role]:
+            raise InputError(f"`{role}` is not supported yet.")
     y = completed_outcome(study).y if study.roles["missing_outcomes"] else study.y
     return Sample(study.X, y, has_binary_target(study), study.design.units, study.design.weights)
 

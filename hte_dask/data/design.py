@@ -49,6 +49,16 @@ class DesignOptions(SampleOptions, total=False):
         The labels of the two arms, when `D` is not 0/1 or yes/no. Further arms are not learnt from.
     missing_outcomes
         "weight" keeps the rows without an outcome, and lets similar rows of their arm stand for them.
+    received
+        Who took the treatment, as 0/1, where `D` only offered it. Effects are then those on the compliers.
+    event, horizon, survival
+        `Y` is a time, and `event` is 1 where the event was seen and 0 where the time is censored. The effect is on the
+        mean time free of the event up to `horizon` ("rmst", the default), or on the "probability" of being free then.
+    observational
+        True if the treatment was not randomised. Effects are then causal only if `X` holds every confounder.
+    better
+        Whether a "higher" outcome (the default) or a "lower" one is better; with several outcomes, also a mapping
+        from their names. It changes advice, and no fit.
     """
 
     treatment: Any
@@ -56,3 +66,9 @@ class DesignOptions(SampleOptions, total=False):
     treated: Any
     control: Any
     missing_outcomes: str | None
+    received: Any
+    event: Any
+    horizon: float | None
+    survival: str | None
+    observational: bool | None
+    better: Any

@@ -1,7 +1,7 @@
 """The one way in for every estimator: the user's arguments become a checked `Study`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import wraps
 from typing import Any, TypeVar, Unpack
 from weakref import WeakKeyDictionary
@@ -13,7 +13,7 @@ from hte_dask.base.arrays import Floats, Mask
 from hte_dask.base.errors import InputError, listing, unknown_name
 from hte_dask.base.options import check_keywords
 from hte_dask.base.text import format_number
-from hte_dask.data import codebook, columns, structure, values
+from hte_dask.data import codebook, columns, kinds, structure, values
 from hte_dask.data.covariates import Encoder, encode_covariates, numeric_among, refuse_copies
 from hte_dask.data.design import DesignOptions
 from hte_dask.data.files import as_frame
@@ -25,6 +25,7 @@ from hte_dask.stats.design import Design
 Found = TypeVar("Found")
 
 _BINARY_TASK = {"classif": True, "classification": True, "regr": False, "regression": False}
+_ONE_COLUMN = ("prop_score", "individual_id", "se_cluster_id", "weights", "received", "event")
 _LEAVE_OUT = 'To leave those rows out, pass train_idx="complete", or choose the rows yourself with `train_idx=`.'
 _OR_WEIGHT = ' To let similar rows stand for them, pass missing_outcomes="weight".'
 
@@ -52,6 +53,8 @@ class Study:
         The rows whose weight is not zero.
     design
         The weights, clusters and strata.
+    received, event
+        Who took the treatment, and whose time in `y` ended in the event: 1 or 0. None if the study has no such thing.
     notes
         What was done unasked: strata left out, or a design that the data showed.
     """
@@ -69,7 +72,25 @@ class Study:
     arms: tuple[str, str] | None
     counted: Mask
     design: Design
+    received: Floats | None = None
+    event: Floats | None = None
     notes: tuple[str, ...] = ()
+
+    @property
+    def observational(self) -> bool:
+        return bool(self.roles["observational"])
+
+    @property
+    def better(self) -> str:
+        """Whether a "higher" or a "lower" outcome is better."""
+        return self.better_for(self.roles["Y"])
+
+    def better_for(self, outcome: str) -> str:
+        given = self.roles["better"]
+        return (given.get(outcome) if isinstance(given, dict) else given) or "higher"
+
+    def assuming(self, better: Any) -> "Study":
+        return replace(self, roles=self.roles | {"better": kinds.checked_direction(self.frame, better)})
 
     def require_rows_for(self, n_folds: int) -> None:
         """Refuse unless every one of `n_folds` folds can hold rows, and whole clusters, of each arm."""
@@ -108,12 +129,12 @@ class Study:
         ]
         owner = np.array([feature.covariate for feature in self.encoder.features], dtype=object)
         varies = np.fmax.reduce(self.X, axis=0) > np.fmin.reduce(self.X, axis=0)
-        kinds = {
+        sorts = {
             "categorical": [name for name, levels in self.encoder.levels.items() if levels],
             "partly missing": list(dict.fromkeys(owner[np.isnan(self.X).any(axis=0)])),
             "constant": list(dict.fromkeys(owner[~varies])),
         }
-        details = "".join(f"; {kind}: {listing(names, 12)}" for kind, names in kinds.items() if names)
+        details = "".join(f"; {kind}: {listing(names, 12)}" for kind, names in sorts.items() if names)
         lines.append(f"Covariates: {len(self.encoder.levels):,}{details}.")
         return "\n".join(lines)
 
@@ -136,7 +157,7 @@ def load_study(
     if Y is None:
         raise InputError("`Y` is needed: the outcome's column, or a formula such as 'y ~ x1 + x2'.")
     frame = _frame_for(data, Y, D, X)
-    single = {"D": D} | {role: design.get(role) for role in ("prop_score", "individual_id", "se_cluster_id", "weights")}
+    single = {"D": D} | {role: design.get(role) for role in _ONE_COLUMN}
     strata, balance = (
         [] if design.get(role) is None else columns.get_columns(frame, design.get(role), role)
         for role in ("strata", "balance_folds_by")
@@ -148,7 +169,9 @@ def load_study(
         raise InputError("`X` is needed: at least one covariate, or a formula such as 'y ~ .' for all columns.")
     complete = isinstance(train_idx, str) and train_idx == "complete" and train_idx not in frame.columns
     if complete:
-        roles_needed = {"Y": None if missing_outcomes else Y, "D": D, "weights": single["weights"]}
+        roles_needed = {"Y": None if missing_outcomes else Y} | {
+            role: single[role] for role in ("D", "weights", "received", "event")
+        }
         needed = [columns.get_column(frame, given, role) for role, given in roles_needed.items() if given is not None]
         train_idx = np.logical_and.reduce([np.ones(len(frame), bool), *map(is_present, [*needed, *strata])])
     if train_idx is not None and not isinstance(train_idx, str):
@@ -167,7 +190,7 @@ def load_study(
     for role, given in {"treated": design.get("treated"), "control": design.get("control")}.items():
         roles[role] = None if given is None else [values.label_text(label) for label in values.as_list(given)]
     roles |= {"task_type": design.get("task_type"), "missing_outcomes": missing_outcomes}
-    return _build(frame, roles, complete)
+    return _build(frame, roles | kinds.settings(frame, roles, design), complete)
 
 
 def load_treated_study(Y: Any, D: Any, X: Any, data: Any, **design: Unpack[DesignOptions]) -> Study:
@@ -217,7 +240,7 @@ def _adopt(frame: pd.DataFrame, column: pd.Series) -> str:
 
 def _build(frame: pd.DataFrame, roles: dict[str, Any], complete: bool) -> Study:
     n = len(frame)
-    for role, word in (("Y", "outcome"), ("D", "treatment")):
+    for role, word in (("Y", "outcome"), ("D", "treatment"), ("received", "take-up"), ("event", "event")):
         if roles[role] in roles["X"]:
             raise InputError(f"The {word} {roles[role]!r} is also among the covariates. Remove it from `X`.")
     if roles["Y"] == roles["D"]:
@@ -238,6 +261,9 @@ def _build(frame: pd.DataFrame, roles: dict[str, Any], complete: bool) -> Study:
     y = values.numbers(frame[roles["Y"]], "outcome")
     if not roles["missing_outcomes"]:
         columns.require_present(np.isnan(y) & train, roles["Y"], "outcome", _LEAVE_OUT + _OR_WEIGHT * (d is not None))
+    received, event = (kinds.flags(frame, roles, role, train, _LEAVE_OUT) for role in ("received", "event"))
+    if event is not None:
+        kinds.require_times(y[train], roles["Y"])
     design = structure.declared_design(frame, roles, d, train)
     if design.strata is not None and (one_armed := structure.in_one_armed_strata(design, d, train)).any():
         if not complete or one_armed[train].all():
@@ -261,12 +287,14 @@ def _build(frame: pd.DataFrame, roles: dict[str, Any], complete: bool) -> Study:
         p=None if roles["prop_score"] is None else columns.propensities(frame, roles["prop_score"], train),
         X=X,
         encoder=encoder,
-        binary=_is_binary_task(y[train], roles),
+        binary=event is None and _is_binary_task(y[train], roles),
         train=train,
         other_arm=other_arm,
         arms=arms,
         counted=weights > 0,
         design=design,
+        received=received,
+        event=event,
         notes=structure.describe_left_out(design, d, ~np.isnan(y) & (weights > 0), train),
     )
 

@@ -25,6 +25,8 @@ from hte_dask.store.schema import SEAL, Analysis, Variable, chunk_name, zarr_met
 
 # The data that the store was created with, and the unused columns that have changed since.
 DATA, REVISED = "data/parquet", "data/revised"
+# Roles that change no repetition, and so may themselves change.
+PREFERENCES = "data/preferences"
 _DISK_BLOCK = 4096
 
 
@@ -86,6 +88,15 @@ class Store:
         exists = "c.0" in disk.names_in(self.path / REVISED)
         return frames.frame_from_bytes(self.read_data(REVISED)) if exists else None
 
+    def preferences(self) -> dict[str, Any]:
+        return json.loads(self.read_data(PREFERENCES)) if "c.0" in disk.names_in(self.path / PREFERENCES) else {}
+
+    def prefer(self, preferences: dict[str, Any]) -> None:
+        with suppress(StoreError):
+            if preferences == self.preferences():
+                return
+        self.write_data(PREFERENCES, json.dumps(preferences).encode(), "Roles that change no repetition, as JSON")
+
     def read_data(self, name: str) -> bytes:
         try:
             data, _ = chunks.read_chunk(
@@ -103,8 +114,8 @@ class Store:
     def was_created_with(self, data: bytes) -> bool:
         return hashlib.sha256(data).hexdigest() == self.header["data"]["sha256"]
 
-    def write_data(self, name: str, data: bytes) -> None:
-        array = Variable("u1", {"byte": len(data)}, "The data, as a Parquet file")
+    def write_data(self, name: str, data: bytes, meaning: str = "The data, as a Parquet file") -> None:
+        array = Variable("u1", {"byte": len(data)}, meaning)
         self._write_files(zarr_metadata({name: array}, None) | {f"{name}/c.0": chunks.with_checksum(data)})
 
     def differences(self, other: "Store", defaults: Mapping[str, Any]) -> list[str]:

@@ -10,6 +10,7 @@ from hte_dask.base.arrays import Floats
 from hte_dask.base.errors import InputError, listing
 from hte_dask.base.seeds import Key
 from hte_dask.causal.assignment import Assignment
+from hte_dask.causal.trial import sample_of
 from hte_dask.data.columns import require_same_rows
 from hte_dask.data.design import DesignOptions
 from hte_dask.data.study import Study, load_study
@@ -127,6 +128,7 @@ def from_predictions(
     predictions saw its own outcomes.
     """
     study = load_study(Y, D, X, data, allow_no_covariates=True, **design)
+    sample_of(study)
     if study.d is not None:
         assignment = Assignment.of(study).take(study.train)
         assignment.check_given()

@@ -1,5 +1,7 @@
 """The arrays that the ensemble keeps of each repetition."""
 
+from typing import Any
+
 from hte_dask.analysis.records import PERFORMANCE_MEASURES
 from hte_dask.data.study import Study
 from hte_dask.estimators.ensemble.options import EnsembleOptions
@@ -8,12 +10,17 @@ from hte_dask.store.schema import Analysis, Variable
 
 def fitted_analysis(study: Study, options: EnsembleOptions) -> Analysis:
     arrays = _arrays(study, options.n_baselines, len(options.algorithms))
-    return Analysis(study.roles, options.record(), arrays, _labels(options.learner_labels, options.K))
+    return Analysis(_roles(study), options.record(), arrays, _labels(options.learner_labels, options.K))
 
 
 def given_analysis(study: Study, n_folds: int, n_baselines: int) -> Analysis:
     """For predictions that were computed elsewhere."""
-    return Analysis(study.roles, None, _arrays(study, n_baselines, 0), _labels([], n_folds))
+    return Analysis(_roles(study), None, _arrays(study, n_baselines, 0), _labels([], n_folds))
+
+
+def _roles(study: Study) -> dict[str, Any]:
+    """`better` changes no repetition, so the store keeps it apart."""
+    return {role: value for role, value in study.roles.items() if role != "better"}
 
 
 def _labels(learners: list[str], n_folds: int) -> dict[str, list]:

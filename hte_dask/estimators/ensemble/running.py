@@ -74,8 +74,9 @@ class Run:
             seed=None if self.seed is None else seed,
         )
         seed = store.keys[0].seed if self.seed is None else seed
+        study = self.empty_fit.sharing_preferences_with(store).study
         with advising(store, lambda: "Finished repetitions are safe, and the same command continues from them."):
-            return self.fill(store, lambda: [Key(seed, m) for m in range(self.M)])
+            return replace(self.fill(store, lambda: [Key(seed, m) for m in range(self.M)]), study=study)
 
     def fill(self, store: Store, wanted: Callable[[], list[Key]]) -> Fit:
         """Compute those of the `wanted` repetitions that are missing or damaged, and return the fit of all."""

@@ -119,7 +119,7 @@ def write_repetitions(
             if not isinstance(arrays, Unusable) and columns[key] in needed:
                 check()
                 store.write(columns[key], key, arrays)
-    return replace(fit, slots=slots_of(store))
+    return replace(fit, slots=slots_of(store)).sharing_preferences_with(store)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
