@@ -11,25 +11,30 @@ from hte_dask.analysis.sources import as_source
 from hte_dask.base.text import p_in_words
 from hte_dask.results.result import Result
 from hte_dask.results.summary import TEST, Summary
+from hte_dask.results.table import check_level
 
 
-def summary(fit: Any, n_groups: int = 3, *, group_on: str = "auto", se: str = "adjusted") -> Summary:
+def summary(
+    fit: Any, n_groups: int = 3, *, group_on: str = "auto", se: str = "adjusted", level: float = 0.95
+) -> Summary:
     """The design, the finding in words, `heterogeneity_test`, `blp` and `gates`.
 
     For a prediction fit: the design, its accuracy, `blp_pred` and `gavs`.
     """
-    return plan_summary(fit, n_groups, group_on=group_on, se=se).run()
+    return plan_summary(fit, n_groups, group_on=group_on, se=se, level=level).run()
 
 
-def plan_summary(fit: Any, n_groups: int = 3, *, group_on: str = "auto", se: str = "adjusted") -> Plan[Summary]:
-    source = as_source(fit)
+def plan_summary(
+    fit: Any, n_groups: int = 3, *, group_on: str = "auto", se: str = "adjusted", level: float = 0.95
+) -> Plan[Summary]:
+    source, level = as_source(fit), check_level(level)
 
     def of_effects(found: list[Any]) -> Summary:
         (test, blp), gates = found
-        return Summary.of(repr(source), {TEST: test, "blp": blp, "gates": gates}, verdict(test, gates))
+        return Summary.of(repr(source), {TEST: test, "blp": blp, "gates": gates}, verdict(test, gates)).at_level(level)
 
     def of_outcomes(found: list[Any]) -> Summary:
-        return Summary.of(repr(source), dict(zip(("accuracy", "blp_pred", "gavs"), found, strict=True)))
+        return Summary.of(repr(source), dict(zip(("accuracy", "blp_pred", "gavs"), found, strict=True))).at_level(level)
 
     plans: list[Plan[Any]]
     if source.predicts_effects:

@@ -47,6 +47,9 @@ def write_plot(results: Sequence[Any], path: Path, by: str | None) -> None:
 
     path.parent.mkdir(parents=True, exist_ok=True)
     grouping = {} if by is None else {"by": by}
-    figure, image = draw_figure(lambda ax: results[0].plot(*results[1:], ax=ax, **grouping)), io.BytesIO()
+    figure, image = (
+        draw_figure(lambda ax: results[0].plot(*results[1:], ax=ax, **grouping), results[0].figure_size),
+        io.BytesIO(),
+    )
     figure.savefig(image, format=path.suffix[1:].lower(), dpi=160, bbox_inches="tight")
     write_file(image.getvalue(), path)

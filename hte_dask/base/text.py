@@ -7,6 +7,13 @@ from collections.abc import Iterable
 from typing import Any
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi - pi rho varsigma sigma tau"
+# Signs that pdfLaTeX cannot set as text without a package.
+_MATHEMATICS = {
+    **{chr(ord("α") + at): f"\\{name}" for at, name in enumerate(_GREEK.split()) if name != "-"},
+    **{"φ": r"\phi", "χ": r"\chi", "ψ": r"\psi", "ω": r"\omega", "Δ": r"\Delta", "−": "-", "²": "^2", "³": "^3"},
+    **{"≤": r"\leq", "≥": r"\geq", "≠": r"\neq", "≈": r"\approx", "±": r"\pm", "×": r"\times", "∞": r"\infty"},
+}
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
     **{character: "{" + character + "}" for character in "[]*"},
@@ -16,13 +23,16 @@ _LATEX = {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
+    **{sign: f"${command}$" for sign, command in _MATHEMATICS.items()},
 }
 
 
-def format_number(value: float) -> str:
-    """About four significant digits, with separators in large numbers."""
+def format_number(value: float, digits: int | None = None) -> str:
+    """With `digits` decimals, or else about four significant digits, and separators in large numbers."""
     if math.isnan(value):
         return "n/a"
+    if digits is not None:
+        return f"{value:z,.{digits}f}"
     if value == 0 or not 1e-4 <= abs(value) < 1e15:
         return f"{value + 0:.3g}"
     decimals = 3 - math.floor(math.log10(abs(value))) - (abs(value) < 1)
@@ -50,7 +60,7 @@ def for_terminal(text: str) -> str:
 
 
 def for_latex(text: str) -> str:
-    return "".join(_LATEX.get(character, character) for character in for_terminal(text))
+    return re.sub("-(?=-)", "-{}", "".join(_LATEX.get(character, character) for character in for_terminal(text)))
 
 
 def for_markdown(text: str) -> str:

@@ -61,6 +61,11 @@ def variable_label(column: pd.Series) -> str:
     return _part(column, "variable_labels").get(column.name, "")
 
 
+def variable_labels(frame: pd.DataFrame) -> dict[str, str]:
+    """The file's description of each column that has one."""
+    return {name: label for name, label in _part(frame, "variable_labels").items() if label and name in frame.columns}
+
+
 def value_labels(column: pd.Series) -> dict[Code, str]:
     """The label that the file gives each code, in the order of the codes; empty if it gives none."""
     return {code: label for code, label in all_codes(column).items() if label}

@@ -11,11 +11,12 @@ from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from hte_dask.base.text import for_plot
+from hte_dask.results.style import current_style
+from hte_dask.results.table import FIGURE_SIZE
 
 # Told apart with any kind of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00")
 GREY = "#666666"
-FIGURE_SIZE = (6.4, 4.0)
 
 
 def prepare_axes(ax: Axes | None, title: str = "", xlabel: str = "", ylabel: str = "") -> Axes:
@@ -32,7 +33,11 @@ def prepare_axes(ax: Axes | None, title: str = "", xlabel: str = "", ylabel: str
 
 
 def wrap_label(label: object, width: int) -> str:
-    return "\n".join(map(for_plot, textwrap.wrap(str(label), width)))
+    return "\n".join(map(for_plot, textwrap.wrap(current_style().labels(str(label)), width)))
+
+
+def _interval() -> str:
+    return f"{current_style().percent} interval"
 
 
 def draw_intervals(ax: Axes, at: Any, rows: pd.DataFrame, *, horizontal: bool = False, **style: Any) -> None:
@@ -51,11 +56,11 @@ def plot_ranges(
     ax: Axes | None = None,
     *,
     title: str = "",
-    xlabel: str = "Estimate with 95% interval",
+    xlabel: str = "",
     labels: str = "term",
 ) -> Axes:
     """A horizontal interval for each row of a tidy table, first row on top, with a line at zero."""
-    ax = prepare_axes(ax, title, xlabel)
+    ax = prepare_axes(ax, title, xlabel or f"Estimate with {_interval()}")
     ax.axvline(0, color=GREY, linewidth=0.8)
     draw_intervals(ax, np.arange(len(rows)), rows, horizontal=True)
     ax.set_yticks(np.arange(len(rows)), [wrap_label(label, 32) for label in rows[labels]])
@@ -73,7 +78,7 @@ def plot_groups(
     for at, (name, groups) in enumerate(series):
         positions = np.arange(1, len(groups) + 1)
         shift = 0.2 * (at - 0.5) * compared
-        draw_intervals(ax, positions + shift, groups, color=COLOURS[at], fmt="os"[at], label=f"{name}, 95% interval")
+        draw_intervals(ax, positions + shift, groups, color=COLOURS[at], fmt="os"[at], label=f"{name}, {_interval()}")
     overall = tidy[tidy["term"] == "all"].iloc[0]
     ax.axhspan(overall["conf_low"], overall["conf_high"], color=GREY, alpha=0.12, linewidth=0)
     ax.axhline(overall["estimate"], color=GREY, linestyle="--", linewidth=1, label="overall")
@@ -98,7 +103,7 @@ def plot_level_and_slope(tidy: pd.DataFrame, ax: Axes | None, title: str, outcom
     ax.axhline(0, color="black", linewidth=0.8)
     ax.set_xticks([0, 1], tidy["term"])
     ax.set_xlim(-0.6, 1.6)
-    ax.set_xlabel("Estimate with 95% interval")
+    ax.set_xlabel(f"Estimate with {_interval()}")
     return ax
 
 
@@ -120,7 +125,7 @@ def plot_curve(
         ax.axhline(0, color="black", linewidth=0.8)
     if x.dtype.kind == "M":
         ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
-    ax.legend(handles, ["95% band for the whole curve", "average"], frameon=False, fontsize=9)
+    ax.legend(handles, [f"{current_style().percent} band for the whole curve", "average"], frameon=False, fontsize=9)
     return ax
 
 

@@ -54,7 +54,7 @@ class Result(Table):
     def shared_rows(self) -> Mask:
         return ~self.frame.get("variable", self.frame["term"]).isin(self.private).to_numpy()
 
-    def tidy(self, level: float = 0.95) -> pd.DataFrame:
+    def tidy(self, level: float | None = None) -> pd.DataFrame:
         """`term, estimate, std_error, statistic, p_value, conf_low, conf_high`, then any further columns."""
         estimate, std_error = (self.frame[name].to_numpy(dtype=float) for name in ("estimate", "std_error"))
         ratio = np.array([term.ratio for term in self.terms], bool)
@@ -62,7 +62,7 @@ class Result(Table):
             centre = np.where(ratio, np.log(estimate), estimate)
             spread = np.where(ratio, std_error / estimate, std_error)
             statistic = centre / spread
-            margin = critical_value(level, self.dof) * spread
+            margin = critical_value(self.level if level is None else level, self.dof) * spread
             low, high = (np.where(ratio, np.exp(end), end) for end in (centre - margin, centre + margin))
         first = ["term", "estimate", "std_error"]
         inference = self.frame[first].assign(
@@ -72,12 +72,14 @@ class Result(Table):
 
     def display(self) -> pd.DataFrame:
         shown = format_cells(self.tidy().drop(columns="statistic"))
-        shown.insert(3, "95% interval", shown.pop("conf low") + " to " + shown.pop("conf high"))
+        # A contrast of groups has no mean of its own.
+        shown = shown.replace({"control mean": {"n/a": ""}})
+        shown.insert(3, self.interval, shown.pop("conf low") + " to " + shown.pop("conf high"))
         labels = [name for name in self.frame.select_dtypes(exclude="number").columns if name != "term"]
         return shown[[*labels, *shown.columns.drop(labels)]].replace("n/a to n/a", "n/a")
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Each estimate with its 95% interval. Ratios, which have another scale, are left out."""
+        """Each estimate with its interval. Ratios, which have another scale, are left out."""
         from hte_dask.results.plots import plot_ranges
 
         return plot_ranges(self.tidy()[[not term.ratio for term in self.terms]], ax, title=self.title)

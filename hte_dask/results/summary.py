@@ -1,8 +1,9 @@
 """Several tables under one heading."""
 
 import html
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 
@@ -30,7 +31,12 @@ class Summary(Table):
     def parts(self) -> list[Table]:
         return list(self.tables.values())
 
-    def tidy(self, level: float = 0.95) -> pd.DataFrame:
+    def changed(self, change: Callable[[Table], dict[str, Any]]) -> Self:
+        return replace(
+            self, **change(self), tables={name: table.changed(change) for name, table in self.tables.items()}
+        )
+
+    def tidy(self, level: float | None = None) -> pd.DataFrame:
         """All the tidy tables, with the name of each row's `analysis`.
 
         The test of heterogeneity has no estimates, so it comes last, and with its row `any` alone.
@@ -45,17 +51,26 @@ class Summary(Table):
         """The last table's plot: the groups."""
         return list(self.tables.values())[-1].plot(ax)
 
-    def __repr__(self) -> str:
-        return "\n\n".join([self.title, *map(wrapped, self.notes), *map(repr, self.parts)])
+    def to_string(self, **options: Any) -> str:
+        return "\n\n".join([self.title, *map(wrapped, self.notes), *(part.to_string(**options) for part in self.parts)])
 
     def _repr_html_(self) -> str:
         lead = [f"<pre>{html.escape(self.title)}</pre>", *(f"<p>{html.escape(note)}</p>" for note in self.notes)]
         return "".join([*lead, *(table._repr_html_() for table in self.parts)])
 
-    def to_markdown(self, path: Destination = None) -> str:
+    def to_markdown(self, path: Destination = None, **options: Any) -> str:
         lead = [f"{for_markdown(note)}\n" for note in self.notes]
-        return write_text("\n".join([*lead, *(table.to_markdown() for table in self.parts)]), path)
+        return write_text("\n".join([*lead, *(table.to_markdown(**options) for table in self.parts)]), path)
 
-    def to_latex(self, path: Destination = None) -> str:
+    def to_latex(
+        self, path: Destination = None, *, caption: str | None = None, label: str | None = None, **options: Any
+    ) -> str:
+        """One table after another. The `caption` stands before each title, and `label` gets -1, -2 and so on."""
         lead = [f"{for_latex(note)}\n" for note in self.notes]
-        return write_text("\n".join([*lead, *(table.to_latex() for table in self.parts)]), path)
+        tables = [
+            table.to_latex(
+                caption=caption and f"{caption}. {table.heading}", label=label and f"{label}-{at}", **options
+            )
+            for at, table in enumerate(self.parts, 1)
+        ]
+        return write_text("\n".join([*lead, *tables]), path)
