@@ -12,20 +12,22 @@ from hte_dask.causal.attrition import difference_in_means, lee_bounds
 from hte_dask.causal.diagnostics import diagnose
 from hte_dask.data import values
 from hte_dask.results.result import Result, table_of
+from hte_dask.results.table import check_level
 from hte_dask.stats.estimate import Estimate
 
 
-def attrition(fit: Any, *, outcome: Any = None, subset: Any = None) -> Result:
+def attrition(fit: Any, *, outcome: Any = None, subset: Any = None, level: float = 0.95) -> Result:
     """The arms' difference in missing outcomes, and bounds on the effect that allow for it (Lee 2009).
 
     `missing_difference` is the share missing among the treated less that among the controls. `lee_lower` and
     `lee_upper` bound the effect on those who would have an outcome in either arm, provided that the treatment
     moves everyone's response in one direction. It uses all rows of the two arms, or those in `subset`.
     """
-    return plan_attrition(fit, outcome=outcome, subset=subset).run()
+    return plan_attrition(fit, outcome=outcome, subset=subset, level=level).run()
 
 
-def plan_attrition(fit: Any, *, outcome: Any = None, subset: Any = None) -> Plan[Result]:
+def plan_attrition(fit: Any, *, outcome: Any = None, subset: Any = None, level: float = 0.95) -> Plan[Result]:
+    check_level(level)
     source = as_source(fit, needs_predictions=False)
     study, column = source.study, outcome_column(source.study, {"outcome": outcome})
     rows, assignment = select_everyone(source, subset)
@@ -47,6 +49,7 @@ def plan_attrition(fit: Any, *, outcome: Any = None, subset: Any = None) -> Plan
             title=f"Attrition: effect of {assignment.contrast} on {column.name}",
             notes=(meaning, *notes),
             cautions=cautions,
+            level=level,
             **table_of(both.named(["missing_difference", "lee_lower", "lee_upper"])),
         )
 

@@ -17,6 +17,7 @@ from hte_dask.data import columns
 from hte_dask.data.covariates import encode_covariates
 from hte_dask.data.people import People
 from hte_dask.results.result import Result, table_of
+from hte_dask.results.table import check_level
 from hte_dask.stats.estimate import Estimate
 from hte_dask.stats.regression import robust_regression, with_intercept
 from hte_dask.stats.testing import JointTest, score_test
@@ -34,23 +35,24 @@ class BalanceResult(Result):
     joint_test: JointTest
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """The largest standardised differences with their 95% intervals."""
+        """The largest standardised differences with their intervals."""
         from hte_dask.results.plots import plot_ranges
 
         rows = self.tidy().sort_values("estimate", key=np.abs, ascending=False).head(_MOST_PLOTTED)
         return plot_ranges(rows, ax, title=self.title, xlabel="Treated less control, in standard deviations")
 
 
-def balance(fit: Any, variables: Any = None, *, subset: Any = None) -> BalanceResult:
+def balance(fit: Any, variables: Any = None, *, subset: Any = None, level: float = 0.95) -> BalanceResult:
     """Each variable's difference between the arms, in standard deviations, and a joint test.
 
     `variables` defaults to the covariates. Differences and tests follow the design: probabilities, strata, clusters
     and weights. It uses the fit's training rows, or those in `subset`; "all" includes those without an outcome.
     """
-    return plan_balance(fit, variables, subset=subset).run()
+    return plan_balance(fit, variables, subset=subset, level=level).run()
 
 
-def plan_balance(fit: Any, variables: Any = None, *, subset: Any = None) -> Plan[BalanceResult]:
+def plan_balance(fit: Any, variables: Any = None, *, subset: Any = None, level: float = 0.95) -> Plan[BalanceResult]:
+    check_level(level)
     source = as_source(fit, needs_predictions=False)
     study = source.study
     rows, assignment = select_everyone(source, "train" if subset is None else subset)
@@ -79,6 +81,7 @@ def plan_balance(fit: Any, variables: Any = None, *, subset: Any = None) -> Plan
                 *notes,
             ),
             cautions=cautions,
+            level=level,
             joint_test=test,
             private=People.of(study, rows).singled_out_by(table, levels),
             **table_of(estimate, control_mean=means[0], treated_mean=means[1]),

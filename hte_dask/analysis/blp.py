@@ -28,7 +28,7 @@ class LinearResult(PooledResult):
     """A level, in the outcome's units, and a slope, which has none."""
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Both coefficients with their 95% intervals, each on a scale of its own."""
+        """Both coefficients with their intervals, each on a scale of its own."""
         from hte_dask.results.plots import plot_level_and_slope
 
         return plot_level_and_slope(self.tidy(), ax, self.title, self.outcome)

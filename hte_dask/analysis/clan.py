@@ -47,7 +47,7 @@ class ClanResult(PooledResult):
     missing: dict[str, int]
     spread: Floats
 
-    def tidy(self, level: float = 0.95) -> pd.DataFrame:
+    def tidy(self, level: float | None = None) -> pd.DataFrame:
         """Also has `variable`, and `p_adjusted`: Holm's adjustment of each term for the number of variables."""
         tidy = super().tidy(level)
         if "p_adjusted" in tidy:

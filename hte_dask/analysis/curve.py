@@ -48,18 +48,23 @@ class CurveResult(Result):
     deviations: Floats
     dates: bool
 
-    def tidy(self, level: float = 0.95) -> pd.DataFrame:
+    def tidy(self, level: float | None = None) -> pd.DataFrame:
         """`conf_low` and `conf_high` are the simultaneous band."""
-        critical_value(level)
+        critical_value(level := self.level if level is None else level)
         tidy = super().tidy(splines.pointwise_level(self.deviations, level))
         return tidy.assign(p_value=splines.simultaneous_p_values(self.deviations, tidy["p_value"].to_numpy()))
 
     def display(self) -> pd.DataFrame:
-        shown = super().display().drop(columns="value").rename(columns={"95% interval": "95% band"})
+        shown = (
+            super()
+            .display()
+            .drop(columns="value")
+            .rename(columns={self.interval: self.interval.replace("interval", "band")})
+        )
         return shown.iloc[np.unique(np.linspace(0, len(shown) - 1, _SHOWN_POINTS).round().astype(int))]
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """The curve in its 95% band, beside the average effect."""
+        """The curve in its band, beside the average effect."""
         from hte_dask.results.plots import plot_curve
 
         rows = self.tidy()
@@ -130,6 +135,7 @@ def plan_effect_curve(fit: Any, by: Any, *, knots: int | None = None, **options:
             title=f"Curve: effect of {rows.assignment.contrast} on {rows.outcome}, by {name}",
             notes=(*notes, *rows.notes),
             cautions=(*rows.cautions, *[thin] * (fewest < FEW // 2)),
+            level=rows.level,
             by=name,
             outcome=rows.outcome,
             average=float(average),

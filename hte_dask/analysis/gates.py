@@ -18,7 +18,7 @@ from hte_dask.analysis.sources import as_source
 from hte_dask.base.errors import InputError
 from hte_dask.base.options import check_keywords
 from hte_dask.base.text import arms_in_brackets
-from hte_dask.stats.estimate import Estimate, combine
+from hte_dask.stats.estimate import Estimate
 from hte_dask.stats.testing import JointTest
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class GroupResult(PooledResult):
     measure: str
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Each group's estimate with its 95% interval, and the overall estimate as a line."""
+        """Each group's estimate with its interval, and the overall estimate as a line."""
         from hte_dask.results.plots import plot_groups
 
         return plot_groups(
@@ -155,14 +155,15 @@ def _plan(
 
 
 def _by_group(rows: Rows, grouping: Grouping, repetition: Repetition) -> Estimate:
-    """The details are the rows behind each term, and then for GATES each term's control mean."""
+    """The details are the rows behind each term, and then for GATES the control mean of each that is no contrast."""
     members = (np.arange(grouping.n_groups)[:, None] == grouping(repetition)).T.astype(float)
     sizes, each = members.sum(axis=0), np.eye(grouping.n_groups)
     shares = rows.design.mean(members)
     contrasts = np.vstack([each, each[-1] - each[0], shares, each[-1] - shares])
     details = [sizes, [sizes[0] + sizes[-1], sizes.sum(), sizes.sum()]]
     if isinstance(rows, EffectRows):
-        details.append(combine(contrasts, rows.control_means(members)))
+        means = rows.control_means(members)
+        details += [means, [np.nan, shares @ means, np.nan]]
     found = replace(rows.regress(members, contrasts, repetition), details=np.concatenate(details))
     return rows.with_ties(found, repetition)
 

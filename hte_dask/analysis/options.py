@@ -11,9 +11,12 @@ class SubsetOptions(TypedDict, total=False):
         The rows to analyse: a mask, positions, a 0/1 column, conditions, "train", "all", or "complete" for those
         with the outcome, the treatment and the controls. By default the training rows, or all rows when the
         analysis is not about the fit's own outcome or treatment.
+    level
+        That of the intervals, wherever the result is printed, plotted or exported; 0.95 by default.
     """
 
     subset: Any
+    level: float
 
 
 class OutcomeOptions(SubsetOptions, total=False):

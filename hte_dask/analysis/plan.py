@@ -6,6 +6,8 @@ from typing import Any, Generic, TypeVar
 
 from hte_dask.analysis.reduction import Step
 from hte_dask.analysis.sources import Source
+from hte_dask.results.labels import Labels
+from hte_dask.results.table import Table
 from hte_dask.stats.pooling import Pooled
 from hte_dask.store.records import Unusable
 
@@ -39,9 +41,14 @@ class Plan(Generic[Output]):
 
     def run(self) -> Output:
         if not self.steps:
-            return self.finish()
+            return _labelled(self.finish(), self.source)
         reduction = self.source.reduce(self.steps)
-        return self.finish(*(Pass(self.source, pooled, reduction.unusable) for pooled in reduction.pooled))
+        passes = (Pass(self.source, pooled, reduction.unusable) for pooled in reduction.pooled)
+        return _labelled(self.finish(*passes), self.source)
+
+
+def _labelled(output: Any, source: Source) -> Any:
+    return output.labelled_from(Labels.of(source.study)) if isinstance(output, Table) else output
 
 
 def together(source: Source, plans: Sequence[Plan[Any]]) -> Plan[list[Any]]:
@@ -49,6 +56,6 @@ def together(source: Source, plans: Sequence[Plan[Any]]) -> Plan[list[Any]]:
 
     def finish(*passes: Pass) -> list[Any]:
         remaining = iter(passes)
-        return [plan.finish(*(next(remaining) for _ in plan.steps)) for plan in plans]
+        return [_labelled(plan.finish(*(next(remaining) for _ in plan.steps)), source) for plan in plans]
 
     return Plan(source, [step for plan in plans for step in plan.steps], finish)

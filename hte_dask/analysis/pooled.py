@@ -67,6 +67,7 @@ def pooled_fields(
         "n_repetitions": done.n_used,
         "monte_carlo_error": pooled.monte_carlo_error,
         "trace": np.array(pooled.trace),
+        "level": rows.level,
         "outcome": rows.outcome,
         "rows_note": rows_note,
     }

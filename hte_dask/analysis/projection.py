@@ -45,7 +45,7 @@ class ProjectionResult(Result):
         for name in ("estimate", "conf_low", "conf_high"):
             rows[name] *= rows["term"].map(self.spread)
         rows = rows.sort_values("estimate", key=np.abs, ascending=False).head(_MOST_PLOTTED)
-        xlabel = "Slope per standard deviation, with 95% interval"
+        xlabel = f"Slope per standard deviation, with {self.interval}"
         return plot_ranges(rows, ax, title=self.title, xlabel=xlabel)
 
 
@@ -107,6 +107,7 @@ def plan_projection(fit: Any, on: Any = None, **options: Any) -> Plan[Projection
             title=f"Projection: effect of {rows.assignment.contrast} on {rows.outcome}, by covariates",
             notes=(*notes, f"{rows.note}.", *rows.notes),
             cautions=(*rows.cautions, *diagnose_estimate(estimate, design)),
+            level=rows.level,
             private=private,
             scores=pd.Series(scores, study.frame.index[rows.positions], name="score"),
             spread=dict(zip(table, np.sqrt(design.mean(centred**2)), strict=True)),

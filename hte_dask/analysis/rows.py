@@ -31,6 +31,7 @@ class Rows:
     outcome: str
     own: bool
     se: str
+    level: float
     note: str
     notes: tuple[str, ...]
     cautions: tuple[str, ...]

@@ -22,6 +22,7 @@ from hte_dask.data import columns, values
 from hte_dask.data.rows import is_present, row_mask
 from hte_dask.data.structure import in_one_armed_strata
 from hte_dask.data.study import Study
+from hte_dask.results.table import check_level
 from hte_dask.stats.fixed_effects import FixedEffects
 from hte_dask.stats.groups import lies_within
 from hte_dask.stats.pooling import SE_RULES
@@ -246,6 +247,7 @@ def _rows(
         outcome="" if outcome is None else str(outcome.name),
         own=own,
         se=se,
+        level=check_level(options.get("level", 0.95)),
         note=f"Trained on {trained} {len(mask):,} rows; analysed {mask.sum():,} ({name})",
         notes=notes,
         cautions=cautions,

@@ -24,6 +24,7 @@ from hte_dask.engine.tasks import run_tasks
 from hte_dask.engine.workers import open_workers
 from hte_dask.learners.base import Learner
 from hte_dask.learners.builtin import warm_up_forests
+from hte_dask.results.labels import Labels
 from hte_dask.results.result import Result, table_of
 from hte_dask.stats.estimate import Estimate
 from hte_dask.stats.groups import centre_within
@@ -95,6 +96,7 @@ def result_fields(
     outside = len(study.y) - study.train.sum()
     left_out = [f"{outside:,} more rows are outside the two arms or `train_idx`, or have no weight."] * bool(outside)
     return table_of(estimate.named(terms), **columns) | {
+        "labels": Labels.of(study),
         "notes": (*notes, *design.notes, *left_out, *missing.notes),
         "cautions": (*design.cautions, *missing.cautions, *diagnose_estimate(estimate, assignment.design), *cautions),
     }

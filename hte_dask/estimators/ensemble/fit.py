@@ -30,11 +30,11 @@ class Fit(StoredFit):
         """See `hte_dask.summary`."""
         return summary(self, **options)
 
-    def tidy(self, level: float = 0.95) -> pd.DataFrame:
+    def tidy(self, level: float | None = None) -> pd.DataFrame:
         return self.summary().tidy(level)
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
-        return self.summary().plot(ax)
+    def plot(self, ax: "Axes | None" = None, *, level: float | None = None) -> "Axes":
+        return self.summary().at_level(level).plot(ax)
 
 
 def as_fit(source: Fit | Location) -> Fit:

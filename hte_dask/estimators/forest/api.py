@@ -36,10 +36,9 @@ class CausalForestResult(FitResult):
 
     def plot(self, ax: "Axes | None" = None, by: str | None = None) -> "Axes":
         """The effect with its band along the covariate `by`, by default the most important."""
-        if not self.is_shared:
-            return self.forest.plot(by, ax)
-        profile = without_rare_points(self.forest.profile(by), self.study)
-        return draw_profile(profile, ax, "Effect", self.study) if len(profile) else super().plot(ax)
+        profile = self.forest.profile(by, self.level)
+        profile = without_rare_points(profile, self.study) if self.is_shared else profile
+        return draw_profile(profile, ax, "Effect", self.study, self.level) if len(profile) else super().plot(ax)
 
 
 def causal_forest(

@@ -93,9 +93,9 @@ class _HonestForest(BaseEstimator):
         rows = pd.DataFrame({name: typical for name, (typical, _) in grids.items()} | {by: grid})
         return self.predict_interval(rows, level).set_axis(pd.Index(grid, name=by))
 
-    def plot(self, by: str | None = None, ax: "Axes | None" = None) -> "Axes":
-        """Draw `profile(by)` with its 95% band."""
-        return draw_profile(self.profile(by), ax, self._quantity, self.grown_.study)
+    def plot(self, by: str | None = None, ax: "Axes | None" = None, level: float = 0.95) -> "Axes":
+        """Draw `profile(by)` with its band."""
+        return draw_profile(self.profile(by, level), ax, self._quantity, self.grown_.study, level)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

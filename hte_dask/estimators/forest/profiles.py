@@ -51,13 +51,13 @@ def without_rare_points(profile: pd.DataFrame, study: Study) -> pd.DataFrame:
     return line if len(line) > _MOST_DOTS else line.loc[[at for at in line.index if not people.are_few(x == at)]]
 
 
-def draw_profile(profile: pd.DataFrame, ax: "Axes | None", quantity: str, study: Study) -> "Axes":
+def draw_profile(profile: pd.DataFrame, ax: "Axes | None", quantity: str, study: Study, level: float) -> "Axes":
     """A line with a band, or dots with intervals where the covariate, which is the index, has few values."""
     from hte_dask.results import plots
 
     name, at = str(profile.index.name), profile.index.to_numpy()
     title = f"{quantity}{arms_in_brackets(study.arms)} by {name}, other covariates held typical"
-    ylabel = f"{quantity} with 95% interval"
+    ylabel = f"{quantity} with {100 * level:g}% interval"
     if at.dtype.kind == "f" and len(at) > _MOST_DOTS:
         return plots.plot_band(at, profile, ax, title, name, ylabel, "-")
     ax = plots.prepare_axes(ax, title, name, ylabel)

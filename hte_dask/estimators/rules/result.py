@@ -62,11 +62,11 @@ class RuleEnsemble(FitResult):
         return replace(self, notes=(*self.notes, search, f"Rules after each step: {counts}."))
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """The average effect and, under it, each rule's additive effect in order, with 95% intervals."""
+        """The average effect and, under it, each rule's additive effect in order, with intervals."""
         from hte_dask.results import plots
 
         table, is_new = self.tidy(), ax is None
-        ax = plots.plot_ranges(table, ax, xlabel="Effect with 95% interval")
+        ax = plots.plot_ranges(table, ax, xlabel=f"Effect with {self.interval}")
         plots.draw_intervals(ax, [0], table[:1], horizontal=True, color=plots.COLOURS[1], fmt="D", zorder=3)
         ax.set_title(plots.wrap_label(self.title, 44), loc="left", fontsize=11)
         labels = ["Average effect"]
@@ -78,7 +78,7 @@ class RuleEnsemble(FitResult):
             ax.axhline(0.5, color=plots.GREY, linewidth=0.8, linestyle=":")
             ax.set_ylabel("What each rule adds (share of rows)")
         else:
-            ax.set_xlabel("No rule was found. Average effect with 95% interval")
+            ax.set_xlabel(f"No rule was found. Average effect with {self.interval}")
         if is_new and (figure := ax.get_figure(root=True)):
             figure.set_figheight(max(3.2, 1.2 + 0.6 * len(table)))
         return ax
