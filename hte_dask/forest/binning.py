@@ -23,7 +23,7 @@ class CodedColumn:
         return max(len(self.edges) + self.offset, self.missing_code) + 1
 
 
-def learn_bins(X: Floats) -> list[CodedColumn]:
+def learn_bins(X: Floats, most_bins: int = N_CODES) -> list[CodedColumn]:
     """Bin the training rows at their quantiles, or between all values where those are few.
 
     A covariate with missing values gets two columns, with those first and with those last, so that splits
@@ -35,12 +35,12 @@ def learn_bins(X: Floats) -> list[CodedColumn]:
         values = np.sort(X[:, covariate]).astype(np.float64, copy=False)
         observed = values[: np.searchsorted(values, np.nan)]
         if len(observed) == len(values):
-            edges = _edges(observed, N_CODES)
+            edges = _edges(observed, most_bins)
             if len(edges):
                 median_code = int(np.searchsorted(edges, observed[len(observed) // 2]))
                 columns.append(CodedColumn(covariate, edges, 0, median_code))
         elif len(observed):
-            edges = _edges(observed, N_CODES - 1)
+            edges = _edges(observed, min(most_bins, N_CODES - 1))
             columns += [CodedColumn(covariate, edges, 1, 0), CodedColumn(covariate, edges, 0, len(edges) + 1)]
     return sorted(columns, key=lambda column: column.n_codes == 2)
 
