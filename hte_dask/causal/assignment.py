@@ -24,6 +24,7 @@ _SIZE = 0.05
 _MOST_EXPLAINED = 0.8
 _MOST_UNMATCHED = 0.1
 _FEWEST_COUNTERPARTS = 5
+POOR_OVERLAP_SHARE = 0.02
 _KEEP_OVERLAP = "Keep the rows that could be in either arm with `train_idx=`"
 
 
@@ -96,6 +97,16 @@ class Assignment:
         share = float(self.d.mean())
         return min(_PROPENSITY_BOUND, share / 4, (1 - share) / 4)
 
+    @property
+    def lacks_arm(self) -> Mask:
+        """For the control and the treated arm, the rows that have next to no chance of being in it."""
+        return np.array([self.unbounded > 1 - self.default_bound, self.unbounded < self.default_bound])
+
+    @property
+    def poor_overlap(self) -> bool:
+        """Whether too many rows have no counterpart in the other arm for an average over all of them."""
+        return bool(self.lacks_arm.sum() > POOR_OVERLAP_SHARE * len(self.d))
+
     def take(self, rows: Ints | Mask) -> "Assignment":
         return replace(self, d=self.d[rows], unbounded=self.unbounded[rows], design=self.design.take(rows))
 
@@ -139,7 +150,7 @@ class Assignment:
 
     def check_share(self, X: Floats) -> None:
         """Refuse one probability for all where the covariates plainly predict the treatment."""
-        if self.source != "share" or not X.size:
+        if self.source not in ("share", "given") or np.ptp(self.p) or not X.size:
             return
         X = Preprocessor.fit(X)(X)
         X -= self.design.mean(X)
@@ -150,7 +161,8 @@ class Assignment:
                 f"The covariates predict the treatment {self.treatment!r} (joint p < {_SIGNIFICANCE:g}; fitted "
                 f"probabilities have a standard deviation of {spread:.2f}), so one probability for all would bias the "
                 "answer. Give each row's known probability of treatment as `prop_score`, the groups within which it "
-                "was randomised as `strata`, or the groups that were randomised as `se_cluster_id`."
+                "was randomised as `strata`, or the groups that were randomised as `se_cluster_id`. If it was not "
+                f"randomised, pass observational=True{' and no `prop_score`' * (self.source == 'given')}."
             )
 
     def redraw(self, rng: np.random.Generator) -> Floats:

@@ -6,8 +6,12 @@ import numpy as np
 
 from hte_dask.base.arrays import Floats, Mask
 from hte_dask.base.text import p_in_words
-from hte_dask.causal.assignment import Assignment
+from hte_dask.causal.assignment import POOR_OVERLAP_SHARE, Assignment
 from hte_dask.causal.attrition import LEAST_RESPONSE, completed_outcome, difference_in_means, everyone_assigned
+from hte_dask.causal.censoring import LEAST_FOLLOWED
+from hte_dask.causal.overlap import what_sets_apart
+from hte_dask.causal.survival import follow_up, survival_outcome
+from hte_dask.data.event_columns import undeclared_event
 from hte_dask.data.structure import describe_structure
 from hte_dask.data.study import Study
 from hte_dask.data.values import is_binary
@@ -17,7 +21,6 @@ from hte_dask.stats.testing import p_values
 
 FEW = 10
 _FEW_CLUSTERS = 20
-_POOR_OVERLAP_SHARE = 0.02
 _MANY_UNITS = 100
 _ARMS = (("treated", 1), ("control", 0))
 _SOURCES = {
@@ -44,9 +47,16 @@ def diagnose(study: Study, rows: Mask, y: Floats | None, assignment: Assignment 
             f"{arms}; the probability of treatment is {_SOURCES[assignment.source]}.",
             *notes,
             *_bounding(assignment),
+            *_assumption(study, assignment),
         ]
-        cautions += [*diagnose_overlap(assignment), *_thin_arms(assignment)]
-    if y is not None:
+        cautions += [*diagnose_overlap(assignment, study, rows), *_thin_arms(assignment)]
+    is_own = y is not None and np.array_equal(y, study.y, equal_nan=True)
+    if is_own and study.event is not None:
+        survival = _diagnose_survival(study, rows)
+        notes, cautions = [*notes, *survival.notes], [*cautions, *survival.cautions]
+    elif y is not None:
+        if is_own and (found := undeclared_event(study)):
+            cautions.append(found.message)
         cautions += _few_events(y[rows], None if assignment is None else assignment.d)
     if study.design.clusters is not None and (count := study.design.count(rows)) < _FEW_CLUSTERS:
         cautions.append(f"With only {count} clusters, the standard errors are themselves uncertain.")
@@ -69,7 +79,7 @@ def diagnose_attrition(study: Study, rows: Mask, y: Floats, assignment: Assignme
         )
     if (
         weighted
-        and (rare := (completed_outcome(study).response[study.train] < LEAST_RESPONSE).mean()) > _POOR_OVERLAP_SHARE
+        and (rare := (completed_outcome(study).response[study.train] < LEAST_RESPONSE).mean()) > POOR_OVERLAP_SHARE
     ):
         cautions.append(f"For {rare:.0%} of the rows hardly any similar row has an outcome, so theirs is extrapolated.")
     return Remarks((note + ("; similar rows stand for them." if weighted else "."),), tuple(cautions))
@@ -107,19 +117,58 @@ def _bounding(assignment: Assignment) -> list[str]:
     return [f"Keeping the propensity within {bound:.3g} and {1 - bound:.4g} moved {moved:,} row(s)."] * bool(bound)
 
 
-def diagnose_overlap(assignment: Assignment) -> list[str]:
-    d, bound = assignment.d, assignment.default_bound
-    low, high = assignment.unbounded < bound, assignment.unbounded > 1 - bound
-    count = low.sum() + high.sum()
-    if count <= _POOR_OVERLAP_SHARE * len(d):
+def _assumption(study: Study, assignment: Assignment) -> list[str]:
+    if study.observational or assignment.source == "estimated":
+        return [
+            f"{'In this observational study' if study.observational else 'Unless the treatment was randomised,'} the "
+            "effects are causal only if the covariates hold every confounder; `sensitivity` bounds the bias from "
+            "one that they omit."
+        ]
+    if assignment.source == "given" and len(np.unique(assignment.unbounded[:_MANY_UNITS])) > _MANY_UNITS / 2:
+        return ["`prop_score` is taken as known by design. If it was estimated, pass observational=True in its place."]
+    return []
+
+
+def diagnose_overlap(assignment: Assignment, study: Study | None = None, rows: Mask | None = None) -> list[str]:
+    """With the `study` and the assignment's `rows` in it, also say what marks the rows without a counterpart."""
+    if not assignment.poor_overlap:
         return []
+    d, bound, (high, low) = assignment.d, assignment.default_bound, assignment.lacks_arm
+    count, described = low.sum() + high.sum(), ""
+    for members, arm in ((low, "treated"), (high, "control")):
+        if study is not None and (marks := what_sets_apart(members, study.X[rows], study.encoder.features)):
+            described += f" Those without a {arm} counterpart stand out by {' and '.join(marks)}."
     return [
         f"Poor overlap between the arms: {count:,} of {len(d):,} rows ({count / len(d):.0%}) have an "
         f"extreme propensity, {low.sum():,} below {bound:.3g} ({d[low].sum():,.0f} of them treated) and "
-        f"{high.sum():,} above {1 - bound:.4g} ({(1 - d[high]).sum():,.0f} of them control). Their effects "
-        "are extrapolated, so the averages may be biased and the intervals too narrow. Keep the rows that "
-        "could be in either arm with `train_idx=`, or remove covariates that predict only the treatment."
+        f"{high.sum():,} above {1 - bound:.4g} ({(1 - d[high]).sum():,.0f} of them control).{described} Their effects "
+        "are extrapolated, so an average that includes them has a wide interval. The data support `ato`, the effect "
+        "where the arms overlap; `overlap` gives it, and marks the rows."
     ]
+
+
+def _diagnose_survival(study: Study, rows: Mask) -> Remarks:
+    roles, rows = study.roles, rows & study.train
+    arms = {name: follow_up(study, own) for name, arm in _ARMS if (own := rows & (study.d == arm)).any()}
+    measure = "mean time free of the event up to" if roles["survival"] == "rmst" else "chance of being event-free at"
+    counts = "; ".join(
+        f"{name}, {own.event.sum():,} events and {own.censored.sum():,} censored" for name, own in arms.items()
+    )
+    note = (
+        f"The outcome is the {measure} {roles['horizon']:g}, with {roles['event']!r} = 1 as the event. By then: "
+        f"{counts}. Censoring may depend on the arm and the covariates, but not otherwise on the risk."
+    )
+    cautions = [
+        f"The {name} arm has only {count} event(s) by the horizon, too few for reliable intervals."
+        for name, own in arms.items()
+        if (count := own.event.sum()) < FEW
+    ]
+    if (rare := (survival_outcome(study).response[rows] < LEAST_FOLLOWED).sum()) > POOR_OVERLAP_SHARE * rows.sum():
+        cautions.append(
+            f"For {rare / rows.sum():.0%} of the rows hardly any similar row is followed to the horizon, so their "
+            "outcome is extrapolated. Choose a shorter `horizon`."
+        )
+    return Remarks((note,), tuple(cautions))
 
 
 def _thin_arms(assignment: Assignment) -> list[str]:
