@@ -116,7 +116,7 @@ def _plot(table: Any) -> str | None:
     if not hasattr(table, "plot"):
         return None
     image = io.BytesIO()
-    draw_figure(lambda ax: table.plot(ax=ax).set_title("", loc="left"), _FIGURE_SIZE).savefig(
+    draw_figure(lambda ax: table.plot(ax=ax).set_title("", loc="left"), max(table.figure_size, _FIGURE_SIZE)).savefig(
         image, format="svg", bbox_inches="tight"
     )
     return base64.b64encode(image.getvalue()).decode()

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -17,6 +17,7 @@ _MATHEMATICS = {
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
     **{character: "{" + character + "}" for character in "[]*"},
+    "\N{NO-BREAK SPACE}": "~",
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
@@ -47,6 +48,15 @@ def format_p(value: float) -> str:
 
 def p_in_words(value: float) -> str:
     return "p < 0.001" if value < 0.001 else f"p = {format_p(value)}"
+
+
+def with_minus_signs(numbers: str) -> str:
+    return re.sub(r"-(?=\d|inf)", "−", numbers)
+
+
+def in_words(items: Sequence[str], last: str = "and") -> str:
+    """As a sentence lists them: a, b and c."""
+    return f" {last} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def arms_in_brackets(arms: tuple[str, str] | None) -> str:

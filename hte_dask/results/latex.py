@@ -2,23 +2,22 @@
 
 import math
 import re
-import textwrap
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from hte_dask.base.errors import InputError
-from hte_dask.base.text import for_latex
+from hte_dask.base.text import for_latex, with_minus_signs
 
 # The width of that page's text in each size's own em, and its height in lines.
-_WIDTHS = {"normalsize": 32.5, "small": 35.3, "footnotesize": 38.5}
+_WIDTHS = {"normalsize": 32.5, "small": 35.3, "footnotesize": 38.5, "scriptsize": 42.0}
 _LINES = 42
 _LETTERS_IN_A_NOTE_LINE = 80
-_GAP = 0.9
+_GAP = 0.8
 _NARROWEST_LABEL = 7.0
 # Upper bounds on the widths of Computer Modern's letters, in em.
 _LETTERS = (
     dict.fromkeys("0123456789/_aceghosz$*", 0.51)
-    | dict.fromkeys(" ,.:;'-iljf!|[]", 0.34)
+    | dict.fromkeys(" \N{NO-BREAK SPACE},.:;'-iljf!|[]", 0.34)
     | dict.fromkeys("()rtI", 0.4)
     | dict.fromkeys("bdknpquvxy", 0.56)
     | dict.fromkeys("mM%#", 0.92)
@@ -95,7 +94,8 @@ def _panels(grid: Grid) -> list[_Panel]:
         )
 
     def best(columns: list[int]) -> _Panel | None:
-        tries = [*((size, 16.0) for size in _WIDTHS), ("footnotesize", _NARROWEST_LABEL)]
+        tries = [(size, 16.0) for size in ("normalsize", "small", "footnotesize")]
+        tries += [("footnotesize", 11.0), ("scriptsize", _NARROWEST_LABEL)]
         return next(filter(None, (fitted(columns, *each) for each in tries)), None)
 
     for count in range(1, len(rest) + 1):
@@ -104,7 +104,7 @@ def _panels(grid: Grid) -> list[_Panel]:
         if all(panels):
             return list(filter(None, panels))
     columns = leading + rest
-    return [best(columns) or fitted(columns, "footnotesize", 1) or _Panel(columns, "footnotesize", {})]
+    return [best(columns) or fitted(columns, "scriptsize", 1) or _Panel(columns, "scriptsize", {})]
 
 
 def _pages(grid: Grid, panel: _Panel, room: int) -> list[tuple[list[list[str]], int]]:
@@ -134,7 +134,7 @@ def _tabular(grid: Grid, panel: _Panel, rows: list[list[str]]) -> list[str]:
     def cell(row: list[str], at: int) -> str:
         if at in panel.wrapped:
             return rf"\raggedright {_breakable(row[at])}"
-        return for_latex(row[at] if grid.left[at] else re.sub(r"-(?=[\d∞i])", "−", row[at]))
+        return for_latex(row[at] if grid.left[at] else with_minus_signs(row[at]))
 
     # A ragged cell redefines the usual end of a row.
     end = r" \tabularnewline" if panel.columns[-1] in panel.wrapped else r" \\"
@@ -169,14 +169,15 @@ def _breakable(text: str) -> str:
     def word(letters: str) -> str:
         if _width(letters) <= _NARROWEST_LABEL:
             return for_latex(re.sub(r"^(\(?)-(?=\d)", r"\1−", letters))
-        pieces = [piece for part in re.split(r"(?<=[_=/])", letters) for piece in textwrap.wrap(part, 6)]
+        pieces = [piece for part in re.split(r"(?<=[_=/])", letters) for piece in re.findall(".{1,6}", part, re.DOTALL)]
         # The penalty keeps TeX from breaking there unless it has to.
         return r"\penalty500{}".join(map(for_latex, pieces))
 
-    return " ".join(map(word, text.split(" ")))
+    # Notes put names between straight quotes or backticks, and TeX opens a quotation with a backtick.
+    return " ".join(map(word, re.sub(r"(?<![^ (\[])['`]([^'`]+)['`](?!\w)", r"`\1'", text).split(" ")))
 
 
 def _width(text: str) -> float:
     """A hyphen before a digit may become a minus sign."""
     letters = sum(_LETTERS.get(letter, _OTHER_LETTER) for letter in text)
-    return letters + 0.45 * len(re.findall(r"-(?=[\d∞i])", text))
+    return letters + 0.45 * with_minus_signs(text).count("−")

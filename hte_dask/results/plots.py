@@ -16,15 +16,18 @@ from hte_dask.results.table import FIGURE_SIZE
 
 # Told apart with any kind of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00")
+MARKERS = "osD^vP"
 GREY = "#666666"
 
 
-def prepare_axes(ax: Axes | None, title: str = "", xlabel: str = "", ylabel: str = "") -> Axes:
+def prepare_axes(
+    ax: Axes | None, title: str = "", xlabel: str = "", ylabel: str = "", size: tuple[float, float] = FIGURE_SIZE
+) -> Axes:
     """The given axes, or new ones, labelled in the common style."""
     if ax is None:
         import matplotlib.pyplot as plt
 
-        ax = plt.subplots(figsize=FIGURE_SIZE, layout="constrained")[1]
+        ax = plt.subplots(figsize=size, layout="constrained")[1]
     ax.set_title(wrap_label(title, 52), loc="left", fontsize=11)
     ax.set_xlabel(wrap_label(xlabel, 60))
     ax.set_ylabel(wrap_label(ylabel, 42))
@@ -65,6 +68,27 @@ def plot_ranges(
     draw_intervals(ax, np.arange(len(rows)), rows, horizontal=True)
     ax.set_yticks(np.arange(len(rows)), [wrap_label(label, 32) for label in rows[labels]])
     ax.set_ylim(max(len(rows), 1) - 0.5, -0.5)
+    return ax
+
+
+def plot_columns(rows: pd.DataFrame, ax: Axes | None, title: str, size: tuple[float, float]) -> Axes:
+    """A horizontal interval for each tidy row, gathered by its `row` and coloured by its `column`."""
+    ax = prepare_axes(ax, title, f"Estimate with {_interval()}", size=size)
+    ax.axvline(0, color=GREY, linewidth=0.8)
+    places, names = pd.factorize(rows["row"])
+    columns = rows["column"].unique()
+    for at, column in enumerate(columns):
+        own = (rows["column"] == column).to_numpy()
+        shift = 0.7 * ((at + 0.5) / len(columns) - 0.5)
+        style = {
+            "color": COLOURS[at % len(COLOURS)],
+            "fmt": MARKERS[at % len(MARKERS)],
+            "label": wrap_label(column, 24),
+        }
+        draw_intervals(ax, places[own] + shift, rows[own], horizontal=True, **style)
+    ax.set_yticks(np.arange(len(names)), [wrap_label(name, 24) for name in names])
+    ax.set_ylim(len(names) - 0.5, -0.5)
+    ax.legend(frameon=False, fontsize=9, loc="upper left", bbox_to_anchor=(1, 1))
     return ax
 
 

@@ -159,7 +159,7 @@ class Table:
         """
         table = self.at_level(level).in_plain_terms()
         grid = table.grid(digits)
-        header = [name if name.startswith("p ") else name[:1].upper() + name[1:] for name in grid.header]
+        header = list(map(self.formal_header, grid.header))
         below = table.footnotes if notes is True else [notes] if isinstance(notes, str) else notes or ()
         latex = latex_table(grid._replace(header=header), caption or self.heading, label, [*self.cautions, *below])
         return write_text(latex, path)
@@ -172,6 +172,11 @@ class Table:
     def footnotes(self) -> tuple[str, ...]:
         """The notes as they are shown."""
         return self.notes
+
+    def formal_header(self, name: str) -> str:
+        """A column's name as a paper prints it."""
+        name = name.replace("std error", "std. error").replace("top-bottom", "top − bottom")
+        return name if name.startswith("p ") else name[:1].upper() + name[1:]
 
     def grid(self, digits: int | None = None) -> Grid:
         """What `display` gives, with labels, and numbers with `digits` decimals."""
