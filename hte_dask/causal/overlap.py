@@ -31,10 +31,9 @@ def extrapolation(y: Floats, assignment: Assignment) -> Floats:
 def widened(estimate: Estimate, errors: Floats) -> Estimate:
     """With further `errors` in quadrature. The influence is scaled, so that whatever is made from it follows."""
     assert estimate.influence is not None
-    own = estimate.std_error
-    return replace(
-        estimate, influence=estimate.influence * np.hypot(1, errors / np.where(own > 0, own, np.inf)), errors=None
-    )
+    lengths = np.linalg.norm(estimate.influence, axis=0)
+    factors = np.hypot(estimate.std_error, errors) / np.where(lengths > 0, lengths, np.inf)
+    return replace(estimate, influence=estimate.influence * factors, errors=None)
 
 
 def what_sets_apart(members: Mask, X: Floats, features: list[Feature]) -> list[str]:

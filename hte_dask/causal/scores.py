@@ -7,6 +7,7 @@ import numpy as np
 
 from hte_dask.base.arrays import Floats
 from hte_dask.causal.assignment import Assignment
+from hte_dask.causal.overlap import extrapolation, overlap_scores, widened
 from hte_dask.causal.strata import residual_levels
 from hte_dask.stats.estimate import Estimate, Term
 from hte_dask.stats.fixed_effects import FixedEffects
@@ -83,7 +84,8 @@ def average_effects(
 ) -> Estimate:
     """`ate`, `att`, `atc`, and `pom1` and `pom0`, the mean outcomes if all or none were treated.
 
-    `counterfactuals` replace the `outcomes` in `att` and `atc`.
+    `counterfactuals` replace the `outcomes` in `att` and `atc`. With poor overlap, each term's error grows with the
+    share of its rows whose other outcome is extrapolated.
     """
     d, design = assignment.d, assignment.design
     level = residual_levels(y - np.where(d == 1, outcomes.treated, outcomes.untreated), assignment)
@@ -97,11 +99,24 @@ def average_effects(
         np.array([treated - untreated, att, atc, treated, untreated]),
         np.array([ones, d, 1 - d, ones, ones]),
     )
-    return (
-        Scores(numerator.T, assignment, denominator.T, design.fixed_effects())
-        .estimate()
-        .named([*EFFECTS, "pom1", "pom0"])
-    )
+    found = Scores(numerator.T, assignment, denominator.T, design.fixed_effects()).estimate()
+    if assignment.poor_overlap:
+        of_untreated, of_treated = extrapolation(y, assignment).T
+        errors = np.array([of_untreated + of_treated, d * of_untreated, (1 - d) * of_treated, of_treated, of_untreated])
+        found = widened(found, design.mean(errors.T) / design.mean(denominator.T))
+    return found.named([*EFFECTS, "pom1", "pom0"])
+
+
+def overlap_effect(y: Floats, assignment: Assignment, outcomes: Nuisances) -> Estimate:
+    """`ato`, the average effect with weights p (1 - p), to which rows without a counterpart add next to nothing."""
+    level = residual_levels(y - np.where(assignment.d == 1, outcomes.treated, outcomes.untreated), assignment)
+    numerator, denominator = overlap_scores(y - level, assignment, outcomes.untreated, outcomes.treated)
+    return Scores(numerator, assignment, denominator, assignment.design.fixed_effects()).estimate().named(["ato"])
+
+
+def supported_first(estimate: Estimate, y: Floats, assignment: Assignment, outcomes: Nuisances) -> Estimate:
+    """The `estimate`, led by `ato` if the arms overlap poorly."""
+    return Estimate.join([overlap_effect(y, assignment, outcomes), estimate]) if assignment.poor_overlap else estimate
 
 
 def ratios(risks: Estimate) -> Estimate:

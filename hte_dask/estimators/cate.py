@@ -14,7 +14,7 @@ from hte_dask.base.seeds import derive_seed, generator
 from hte_dask.base.tasks import TaskMap
 from hte_dask.causal.metalearners import Metalearner
 from hte_dask.causal.nuisances import cross_fit_effects, with_propensity
-from hte_dask.causal.scores import EFFECTS, aipw_scores, average_effects
+from hte_dask.causal.scores import EFFECTS, aipw_scores, average_effects, supported_first
 from hte_dask.causal.trial import Query, Trial, has_binary_target, load_trial
 from hte_dask.data.design import DesignOptions
 from hte_dask.data.study import Study
@@ -167,6 +167,7 @@ def _fit(
 
     averages = average_effects(y, assignment, nuisances).only(*EFFECTS)
     plain = averages.transformed(np.full((1, len(EFFECTS)), np.nan), np.array([trial.design.mean(nuisances.effect)]))
+    estimate = supported_first(Estimate.join([plain.named(["mean_effect"]), averages]), y, assignment, nuisances)
     label = f"{meta.kind.upper()}-learner ({meta.learner.name})"
     learnt = f", and the propensity by {propensity_learner.name}," * (assignment.source == "estimated")
     notes = [
@@ -181,7 +182,7 @@ def _fit(
         label=label,
         assignment=assignment,
         model=model,
-        **result_fields(study, study.train, assignment, Estimate.join([plain.named(["mean_effect"]), averages]), notes),
+        **result_fields(study, study.train, assignment, estimate, notes),
     )
 
 

@@ -24,8 +24,9 @@ from hte_dask.engine.tasks import run_tasks
 from hte_dask.engine.workers import open_workers
 from hte_dask.learners.base import Learner
 from hte_dask.learners.builtin import warm_up_forests
+from hte_dask.results.averages import Averages, overlap_fields
 from hte_dask.results.labels import Labels
-from hte_dask.results.result import Result, table_of
+from hte_dask.results.result import table_of
 from hte_dask.stats.estimate import Estimate
 from hte_dask.stats.groups import centre_within
 
@@ -33,7 +34,7 @@ EFFECTS_NOTE = "ate is the average effect, att that on the treated and atc that 
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class FitResult(Result):
+class FitResult(Averages):
     """An estimator's table, and what further analyses need.
 
     Attributes
@@ -96,6 +97,7 @@ def result_fields(
     outside = len(study.y) - study.train.sum()
     left_out = [f"{outside:,} more rows are outside the two arms or `train_idx`, or have no weight."] * bool(outside)
     return table_of(estimate.named(terms), **columns) | {
+        **overlap_fields(study, rows, assignment),
         "labels": Labels.of(study),
         "notes": (*notes, *design.notes, *left_out, *missing.notes),
         "cautions": (*design.cautions, *missing.cautions, *diagnose_estimate(estimate, assignment.design), *cautions),

@@ -15,7 +15,7 @@ from hte_dask.base.options import Options
 from hte_dask.base.seeds import generator
 from hte_dask.base.tasks import TaskMap
 from hte_dask.causal import fluctuation
-from hte_dask.causal.scores import Nuisances, average_effects, ratios
+from hte_dask.causal.scores import Nuisances, average_effects, ratios, supported_first
 from hte_dask.causal.trial import Trial, has_binary_target, load_trial
 from hte_dask.data import columns, values
 from hte_dask.data.design import DesignOptions
@@ -188,6 +188,7 @@ def _fit(
     updates = fluctuation.target(scaled, assignment, initial) if options.estimator == "tmle" else (initial, initial)
     outcomes, counterfactuals, untargeted = (Nuisances.of_arms(*(low + span * each)) for each in (*updates, initial))
     estimate, cautions = _with_ratios(average_effects(y, assignment, outcomes, counterfactuals), study)
+    estimate = supported_first(estimate, y, assignment, untargeted)
 
     label, form = (
         options.estimator.upper(),

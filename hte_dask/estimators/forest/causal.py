@@ -8,7 +8,7 @@ from hte_dask.base.errors import InputError
 from hte_dask.base.seeds import derive_seed, generator
 from hte_dask.base.tasks import TaskMap
 from hte_dask.causal.nuisances import cross_fit_target
-from hte_dask.causal.scores import Nuisances, average_effects
+from hte_dask.causal.scores import Nuisances, average_effects, supported_first
 from hte_dask.causal.strata import stratum_effects
 from hte_dask.causal.trial import Trial
 from hte_dask.data.study import Study
@@ -71,7 +71,9 @@ class CausalFit:
     def averages(self, effects: Floats, terms: list[str], notes: list[str]) -> dict[str, Any]:
         """The fields of a result with these average effects."""
         study, assignment = self.grown.study, self.trial.assignment
-        estimate = average_effects(self.trial.sample.y, assignment, self.nuisances(effects)).only(*terms)
+        found = self.trial.sample.y, assignment, self.nuisances(effects)
+        estimate = average_effects(*found).only(*terms)
+        estimate = supported_first(estimate, *found) if "ate" in terms else estimate
         method = f"AIPW scores from {self.grown.forest.n_trees:,} trees, seed {self.grown.seed}."
         title = f"Causal forest: effect of {assignment.contrast} on {study.roles['Y']}"
         return {"title": title} | result_fields(study, study.train, assignment, estimate, [*notes, method])

@@ -25,7 +25,7 @@ from hte_dask.estimators.forest.grown import GrownForest, Growth, load_kernels, 
 from hte_dask.estimators.forest.profiles import covariate_grids, draw_profile
 from hte_dask.forest.problem import Response
 from hte_dask.forest.settings import ForestSettings
-from hte_dask.results.result import Result
+from hte_dask.results.averages import Averages
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -237,16 +237,16 @@ class CausalForest(_HonestForest):
             warnings.warn(caution, stacklevel=2)
         return self
 
-    def average_effect(self, target: str = "all") -> Result:
+    def average_effect(self, target: str = "all") -> Averages:
         """The mean effect over "all" training rows, the "treated" or the "control" ones, from AIPW scores.
 
         The term is `ate`, `att` or `atc`. Estimated propensities are kept 0.025 away from 0 and 1, or a
-        quarter of a rare arm's share.
+        quarter of a rare arm's share. Where the arms overlap poorly, `ato` comes before `ate`.
         """
         if target not in tuple(_TERM_OF_TARGET):
             raise unknown_name("target", target, _TERM_OF_TARGET)
         effects = self.predict()[self.grown_.study.train]
-        return Result(**self.causal_.averages(effects, [_TERM_OF_TARGET[target]], []))
+        return Averages(**self.causal_.averages(effects, [_TERM_OF_TARGET[target]], []))
 
     def causal_growth(self) -> CausalGrowth:
         """The parameters, checked."""

@@ -11,7 +11,8 @@ from hte_dask.base.seeds import derive_seed
 from hte_dask.base.tasks import TaskMap
 from hte_dask.base.text import format_number
 from hte_dask.causal.diagnostics import FEW
-from hte_dask.causal.scores import average_effects
+from hte_dask.causal.overlap import extrapolation, widened
+from hte_dask.causal.scores import average_effects, supported_first
 from hte_dask.data.people import People
 from hte_dask.data.study import Study
 from hte_dask.estimators.rules import inference
@@ -20,6 +21,7 @@ from hte_dask.estimators.rules.options import CreOptions
 from hte_dask.estimators.rules.result import RuleEnsemble, add_up
 from hte_dask.estimators.rules.rule import Rule
 from hte_dask.estimators.single_fit import held_out_effects, result_fields
+from hte_dask.results.averages import overlap_fields
 from hte_dask.stats.estimate import Estimate
 from hte_dask.stats.regression import least_squares, robust_mean, with_intercept
 
@@ -50,15 +52,23 @@ def estimate(
     slopes = inference.decompose(scores).transformed(np.eye(len(rules) + 1)[1:])
     # The intercept's own error would treat the rules' shares as known.
     table = Estimate.join([_average(effects), slopes]).named(["ate", *map(str, rules)])
+    baseline = float(table.values[0] - slopes.values @ trial.design.mean(scores.masks.T))
     if options.bootstrap:
         table = replace(table, errors=_bootstrap_errors(scores, options.bootstrap, seed, run))
-    baseline = float(table.values[0] - slopes.values @ trial.design.mean(scores.masks.T))
+    if effects.outcomes is not None and trial.assignment.poor_overlap:
+        table = supported_first(
+            _allowing_for_extrapolation(table, scores, effects, options),
+            trial.sample.y,
+            trial.assignment,
+            effects.outcomes,
+        )
 
     sample = np.where(unseen, "inference", np.where(study.train, "discovery", "unused")).astype(object)
     rows = add_up(study.frame, rules, slopes.values, baseline).to_frame().assign(sample=sample)
     notes = [_reading(rules, baseline), _describe_split(discovery, options, seed), effects.source]
-    shares = np.append(1, everyone.trial.design.mean(masks[order].T))
+    shares = np.append(np.ones(len(table.values) - len(rules)), everyone.trial.design.mean(masks[order].T))
     fields = result_fields(study, unseen, trial.assignment, table, notes, share=shares)
+    fields["no_counterpart"] = overlap_fields(study, study.train, everyone.trial.assignment)["no_counterpart"]
     fields["cautions"] = (
         *_cautions(effects, scores.masks, [rule for rule in found if rule not in rules]),
         *fields["cautions"],
@@ -95,6 +105,16 @@ def _average(effects: RowEffects) -> Estimate:
     if effects.outcomes is None:
         return robust_mean(effects.scores, trial.design.weights, trial.design.clusters)
     return average_effects(trial.sample.y, trial.assignment, effects.outcomes).only("ate")
+
+
+def _allowing_for_extrapolation(
+    table: Estimate, scores: inference.RuleRows, effects: RowEffects, options: CreOptions
+) -> Estimate:
+    unseen = extrapolation(effects.trial.sample.y, effects.trial.assignment).T
+    errors = np.abs([inference.decompose(scores._replace(values=each)).values for each in unseen]).sum(axis=0)
+    # The formula's error of `ate` allows for it already; the bootstrap's does not.
+    errors[0] *= bool(options.bootstrap)
+    return widened(table, errors)
 
 
 def _held_out(

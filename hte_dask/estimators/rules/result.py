@@ -46,7 +46,9 @@ class RuleEnsemble(FitResult):
         A frame or file needs only the columns in the rules; a matrix needs all the covariates, in order.
         """
         frame = self.study.encoder.new_rows(new_rows)
-        return add_up(frame, self.rules, self.frame["estimate"].to_numpy()[1:], self.baseline)
+        return add_up(
+            frame, self.rules, self.frame["estimate"].to_numpy()[len(self.frame) - len(self.rules) :], self.baseline
+        )
 
     def for_sharing(self) -> Self:
         return FitResult.for_sharing(replace(self, rules=[r for r in self.rules if str(r) not in self.private]))
@@ -66,16 +68,19 @@ class RuleEnsemble(FitResult):
         from hte_dask.results import plots
 
         table, is_new = self.tidy(), ax is None
+        labels = ["Where the arms overlap"] * (table["term"][0] == "ato") + ["Average effect"]
+        first = len(labels)
         ax = plots.plot_ranges(table, ax, xlabel=f"Effect with {self.interval}")
-        plots.draw_intervals(ax, [0], table[:1], horizontal=True, color=plots.COLOURS[1], fmt="D", zorder=3)
+        plots.draw_intervals(
+            ax, range(first), table[:first], horizontal=True, color=plots.COLOURS[1], fmt="D", zorder=3
+        )
         ax.set_title(plots.wrap_label(self.title, 44), loc="left", fontsize=11)
-        labels = ["Average effect"]
-        for rule, share in zip(self.rules, table["share"][1:], strict=True):
+        for rule, share in zip(self.rules, table["share"][first:], strict=True):
             lines = " &\n".join(plots.wrap_label(condition, 32) for condition in rule.conditions)
             labels.append(f"{lines} ({share:.0%})")
         ax.set_yticks(range(len(labels)), labels, fontsize=9)
         if self.rules:
-            ax.axhline(0.5, color=plots.GREY, linewidth=0.8, linestyle=":")
+            ax.axhline(first - 0.5, color=plots.GREY, linewidth=0.8, linestyle=":")
             ax.set_ylabel("What each rule adds (share of rows)")
         else:
             ax.set_xlabel(f"No rule was found. Average effect with {self.interval}")

@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+from scipy.special import expit
+from trials import ESTIMATORS, X, estimate, trial
+
+import hte_dask as hd
+
+SINGLE = [name for name in ESTIMATORS if name != "ensemble_hte"]
+
+
+def never_treated(n=2000, seed=0):
+    """Rows with `old` are never treated, and would gain 3 more than the others, which no model can know."""
+    rng, data = np.random.default_rng(seed), trial(n, seed)
+    old = 1 * (data["x3"] > 0.7)
+    p = np.where(old, 1e-3, expit(data["x2"] / 2))
+    d, effect = 1 * (rng.random(n) < p * (1 - old)), 1 + 3 * old
+    return data.assign(old=old, p=p, d=d, true_effect=effect, y=2 * data["x2"] + d * effect + rng.normal(size=n))
+
+
+@pytest.mark.parametrize("name", SINGLE)
+def test_poor_overlap_leads_with_a_supported_effect_and_a_wide_ate(name):
+    data = never_treated()
+    result = estimate(name, data, [*X, "old"])
+    table = result.tidy().set_index("term")
+    assert result.poor_overlap and table.index[0] == "ato"
+    assert abs(table.estimate["ato"] - 1) < 3 * table.std_error["ato"] < 0.35
+    assert table.conf_low["ate"] < data["true_effect"].mean() < table.conf_high["ate"]
+    assert (result.no_counterpart == data["old"]).mean() > 0.9
+    assert "without a treated counterpart stand out by high old" in result.cautions[0]
+    if "att" in table.index:
+        assert table.std_error["att"] < 0.15 < table.std_error["atc"]
+
+
+@pytest.mark.parametrize("name", SINGLE)
+def test_good_overlap_changes_nothing(name):
+    result = estimate(name, trial(600, confounding=0.5))
+    assert not result.poor_overlap and "ato" not in set(result.frame["term"])
+
+
+def test_rules_still_predict_and_plot_under_poor_overlap():
+    from matplotlib.figure import Figure
+
+    data = never_treated()
+    data["y"] += 4 * data["d"] * (data["x1"] > 0)
+    result = estimate("cre", data, [*X, "old"], bootstrap=20)
+    assert result.rules and result.predict(data).equals(result.rows["effect"])
+    assert result.frame.set_index("term").std_error["ate"] > 0.5
+    labels = [label.get_text() for label in result.plot(Figure().subplots()).get_yticklabels()]
+    assert labels[:2] == ["Where the arms overlap", "Average effect"] and len(labels) == len(result.frame)
+
+
+def test_the_ensemble_checks_a_constant_prop_score_and_offers_the_way_on():
+    with pytest.raises(hd.InputError, match="observational=True and no `prop_score`"):
+        estimate("ensemble_hte", trial(600, confounding=1), prop_score=0.5)
