@@ -1,12 +1,14 @@
 """Whether the arms were alike before the treatment."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
+from hte_dask.analysis.options import ComparisonOptions
 from hte_dask.analysis.plan import Plan
 from hte_dask.analysis.selection import select_everyone
+from hte_dask.analysis.several import each_fitted
 from hte_dask.analysis.sources import as_source
 from hte_dask.base.arrays import Floats
 from hte_dask.base.errors import InputError
@@ -42,15 +44,18 @@ class BalanceResult(Result):
         return plot_ranges(rows, ax, title=self.title, xlabel="Treated less control, in standard deviations")
 
 
-def balance(fit: Any, variables: Any = None, *, subset: Any = None, level: float = 0.95) -> BalanceResult:
+def balance(
+    fit: Any, variables: Any = None, *, subset: Any = None, level: float = 0.95, **which: Unpack[ComparisonOptions]
+) -> BalanceResult:
     """Each variable's difference between the arms, in standard deviations, and a joint test.
 
     `variables` defaults to the covariates. Differences and tests follow the design: probabilities, strata, clusters
     and weights. It uses the fit's training rows, or those in `subset`; "all" includes those without an outcome.
     """
-    return plan_balance(fit, variables, subset=subset, level=level).run()
+    return plan_balance(fit, variables, subset=subset, level=level, **which).run()
 
 
+@each_fitted
 def plan_balance(fit: Any, variables: Any = None, *, subset: Any = None, level: float = 0.95) -> Plan[BalanceResult]:
     check_level(level)
     source = as_source(fit, needs_predictions=False)

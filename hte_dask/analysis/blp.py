@@ -12,6 +12,7 @@ from hte_dask.analysis.pooled import PooledResult, pooled_fields
 from hte_dask.analysis.records import Repetition
 from hte_dask.analysis.rows import EffectRows, Rows
 from hte_dask.analysis.selection import select_effect_rows, select_rows
+from hte_dask.analysis.several import each_comparison
 from hte_dask.analysis.sources import Source, as_source
 from hte_dask.base.options import check_keywords
 from hte_dask.base.text import arms_in_brackets
@@ -49,6 +50,7 @@ def blp_pred(fit: Any, **options: Unpack[OutcomeOptions]) -> LinearResult:
     return plan_blp_pred(fit, **options).run()
 
 
+@each_comparison
 def plan_blp(fit: Any, **options: Any) -> Plan[LinearResult]:
     check_keywords(options, EffectOptions)
     return plan_blp_of(source := as_source(fit), select_effect_rows(source, options))
@@ -61,6 +63,7 @@ def plan_blp_of(source: Source, rows: EffectRows) -> Plan[LinearResult]:
     return Plan(source, [partial(_on_prediction, rows)], partial(_finish, title, terms, meaning, rows))
 
 
+@each_comparison
 def plan_blp_pred(fit: Any, **options: Any) -> Plan[LinearResult]:
     check_keywords(options, OutcomeOptions)
     rows = select_rows(source := as_source(fit), options)

@@ -15,6 +15,7 @@ from hte_dask.analysis.pooled import PooledResult, pooled_fields
 from hte_dask.analysis.records import Repetition
 from hte_dask.analysis.rows import Rows
 from hte_dask.analysis.selection import select_rows
+from hte_dask.analysis.several import each_fitted
 from hte_dask.analysis.sources import Source, as_source
 from hte_dask.base.arrays import Floats, Ints
 from hte_dask.base.errors import InputError
@@ -55,6 +56,10 @@ class ClanResult(PooledResult):
         return tidy.assign(
             p_adjusted=np.concatenate([holm(p) for p in np.split(tidy["p_value"].to_numpy(), len(TERMS))])
         )
+
+    def among(self, count: int) -> Self:
+        """As one of `count` tables, for all of which `p_adjusted` allows."""
+        return replace(self, frame=self.frame.assign(p_adjusted=(count * self.tidy()["p_adjusted"]).clip(upper=1)))
 
     def given(self, test: HeterogeneityResult | None) -> Self:
         """Without evidence that the effect differs, the title, a caution and a column `caution` all say so."""
@@ -117,6 +122,7 @@ def clan(
     return plan_clan(fit, variables, n_groups, scale=scale, restrict_by=restrict_by, **options).run()
 
 
+@each_fitted
 def plan_clan(
     fit: Any, variables: Any = None, n_groups: int = 3, *, scale: bool = False, restrict_by: Any = None, **options: Any
 ) -> Plan[ClanResult]:

@@ -3,15 +3,17 @@
 import math
 from dataclasses import dataclass
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import pandas as pd
 
 from hte_dask.analysis.blp import plan_blp, plan_blp_pred
 from hte_dask.analysis.gates import plan_gates, plan_gavs
+from hte_dask.analysis.options import ComparisonOptions
 from hte_dask.analysis.plan import Plan
 from hte_dask.analysis.pooled import PooledResult
+from hte_dask.analysis.several import each_fitted
 from hte_dask.analysis.sources import as_source
 from hte_dask.base.errors import InputError, unknown_name
 from hte_dask.base.text import arms_in_brackets, format_number
@@ -44,15 +46,18 @@ class Convergence(Table):
         return plot_band(self.frame["repetitions"], self.frame, ax, self.title, xlabel, self.term, "-")
 
 
-def convergence(fit: Any, term: str = "top-bottom", precision: float | None = None) -> Convergence:
+def convergence(
+    fit: Any, term: str = "top-bottom", precision: float | None = None, **which: Unpack[ComparisonOptions]
+) -> Convergence:
     """How a `term` of the fit's `summary` settles as repetitions are added.
 
     The band shows how much the estimate depends on the seed, not its sampling error. `precision` is the
     half-width wanted for it, in the term's units; by default a tenth of the standard error.
     """
-    return plan_convergence(fit, term, precision).run()
+    return plan_convergence(fit, term, precision, **which).run()
 
 
+@each_fitted
 def plan_convergence(fit: Any, term: str = "top-bottom", precision: float | None = None) -> Plan[Convergence]:
     if precision is not None and not (isinstance(precision, Real) and precision > 0):
         raise InputError(f"`precision` must be a positive number, not {precision!r}.")

@@ -14,6 +14,7 @@ from hte_dask.analysis.pooled import PooledResult, joint_test, pooled_errors, po
 from hte_dask.analysis.records import Repetition
 from hte_dask.analysis.rows import EffectRows, Rows
 from hte_dask.analysis.selection import select_effect_rows, select_rows
+from hte_dask.analysis.several import each_comparison
 from hte_dask.analysis.sources import as_source
 from hte_dask.base.errors import InputError
 from hte_dask.base.options import check_keywords
@@ -93,18 +94,22 @@ def gavs_restricted(fit: Any, restrict_by: Any, n_groups: int = 3, **options: Un
     return plan_gavs_restricted(fit, restrict_by, n_groups, **options).run()
 
 
+@each_comparison
 def plan_gates(fit: Any, n_groups: int = 3, *, restrict_by: Any = None, **options: Any) -> Plan[GroupResult]:
     return _plan(fit, True, n_groups, [restrict_by], options)
 
 
+@each_comparison
 def plan_gavs(fit: Any, n_groups: int = 3, *, restrict_by: Any = None, **options: Any) -> Plan[GroupResult]:
     return _plan(fit, False, n_groups, [restrict_by], options)
 
 
+@each_comparison
 def plan_gates_restricted(fit: Any, restrict_by: Any, n_groups: int = 3, **options: Any) -> Plan[GroupResult]:
     return _plan(fit, True, n_groups, [None, restrict_by], options)
 
 
+@each_comparison
 def plan_gavs_restricted(fit: Any, restrict_by: Any, n_groups: int = 3, **options: Any) -> Plan[GroupResult]:
     return _plan(fit, False, n_groups, [None, restrict_by], options)
 

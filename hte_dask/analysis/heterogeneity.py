@@ -14,6 +14,7 @@ from hte_dask.analysis.options import EffectOptions
 from hte_dask.analysis.plan import Plan, together
 from hte_dask.analysis.rows import EffectRows
 from hte_dask.analysis.selection import select_effect_rows
+from hte_dask.analysis.several import each_comparison
 from hte_dask.analysis.sources import Source, as_source
 from hte_dask.base.arrays import Floats
 from hte_dask.base.options import check_keywords
@@ -62,6 +63,13 @@ class HeterogeneityResult(Table):
         frame["shape"] = frame["shape"].replace({f"jointly with {name}": "jointly" for name in self.private})
         return replace(self, frame=frame, notes=(*self.notes, LEFT_OUT), private=frozenset())
 
+    def among(self, count: int) -> Self:
+        """As one of `count` tests, for all of which `p_adjusted`, `p_value` and the conclusion allow."""
+        adjusted = (count * self.frame["p_adjusted"]).clip(upper=1)
+        frame = self.frame.assign(p_adjusted=adjusted, shape=self.frame["shape"].where(adjusted < LEVEL, ""))
+        conclusion = _conclusion(adjusted[0], int((adjusted[1:] < LEVEL).sum()))
+        return replace(self, frame=frame, p_value=float(adjusted[0]), notes=(conclusion, *self.notes[1:]))
+
     @property
     def drivers(self) -> dict[str, str]:
         """The covariates whose `p_adjusted` is below 0.05, with their shapes."""
@@ -92,6 +100,7 @@ def heterogeneity_test(fit: Any, *, seed: int | None = None, **options: Unpack[E
     return plan_heterogeneity_test(fit, seed=seed, **options).run()
 
 
+@each_comparison
 def plan_heterogeneity_test(fit: Any, *, seed: int | None = None, **options: Any) -> Plan[HeterogeneityResult]:
     check_keywords(options, EffectOptions)
     return plan_test_and_blp(as_source(fit), options, seed).then(lambda both: both[0])

@@ -3,7 +3,23 @@
 from typing import Any, TypedDict
 
 
-class SubsetOptions(TypedDict, total=False):
+class ComparisonOptions(TypedDict, total=False):
+    """
+    Attributes
+    ----------
+    arm, outcome
+        One or several of the fit's arms and outcomes; by default all. Where an analysis has an outcome, it may also be
+        another than the fit's.
+    control
+        In a fit of several arms, the one to compare the others with, in place of the fit's control.
+    """
+
+    arm: Any
+    outcome: Any
+    control: Any
+
+
+class SubsetOptions(ComparisonOptions, total=False):
     """
     Attributes
     ----------
@@ -23,14 +39,11 @@ class OutcomeOptions(SubsetOptions, total=False):
     """
     Attributes
     ----------
-    outcome
-        Another outcome than the fit's.
     se
         "adjusted", the default, allows for correlation between folds and for few or unequal clusters.
         "published" is ensembleHTE's formula: the mean of the repetitions' HC1 or CR1 errors.
     """
 
-    outcome: Any
     se: str
 
 
@@ -49,7 +62,6 @@ class EffectOptions(OutcomeOptions, total=False):
     treatment: Any
     prop_score: Any
     treated: Any
-    control: Any
     controls: Any
     baseline_as_control: bool
 

@@ -2,16 +2,18 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import pandas as pd
 
+from hte_dask.analysis.options import ComparisonOptions
 from hte_dask.analysis.plan import Pass, Plan
 from hte_dask.analysis.pooled import repetition_cautions
 from hte_dask.analysis.records import PERFORMANCE_MEASURES, Repetition
 from hte_dask.analysis.rows import Rows
 from hte_dask.analysis.selection import select_rows
+from hte_dask.analysis.several import each_fitted
 from hte_dask.analysis.sources import Source, as_source
 from hte_dask.analysis.stored import StoredFit
 from hte_dask.base.errors import InputError
@@ -34,19 +36,24 @@ class LearnerTable(Table):
         return plot_bars(self.frame["learner"], self.frame["weight"], ax, self.title, "Average weight")
 
 
-def learner_table(fit: Any) -> LearnerTable:
+def learner_table(fit: Any, **which: Unpack[ComparisonOptions]) -> LearnerTable:
     """Each learner's average `weight`, out-of-sample performance and `seconds` per repetition.
 
     `outcome_r2` is the R² of its baseline. `effect_signal` is the t statistic of its predicted effects against
     the trial's evidence: near or below 0, it found nothing. A slow learner with a low weight can be dropped.
     """
-    return plan_learner_table(fit).run()
+    return plan_learner_table(fit, **which).run()
 
 
+@each_fitted
 def plan_learner_table(fit: Any) -> Plan[LearnerTable]:
     source = as_source(fit, needs_predictions=False)
     if not isinstance(source, StoredFit):
         raise InputError("Only the ensemble weights learners in each repetition. For `tmle`, see its `super_learner`.")
+    if source.pick is not None and source.pick.control is not None:
+        raise InputError(
+            "The learners were weighted for each arm against the fit's own control, so leave `control` out."
+        )
     names = source.learners
     if not names:
         raise InputError("This fit holds predictions that were computed elsewhere, so it has no learners.")

@@ -1,11 +1,11 @@
 """An analysis is a step for one repetition and a finish for the pooled steps. Several can share one pass."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 from hte_dask.analysis.reduction import Step
-from hte_dask.analysis.sources import Source
+from hte_dask.analysis.sources import HeldOut, Source
 from hte_dask.results.labels import Labels
 from hte_dask.results.table import Table
 from hte_dask.stats.pooling import Pooled
@@ -52,10 +52,13 @@ def _labelled(output: Any, source: Source) -> Any:
 
 
 def together(source: Source, plans: Sequence[Plan[Any]]) -> Plan[list[Any]]:
-    """One plan that gives the results of all `plans`, reading each repetition of `source` once."""
+    """One plan that gives the results of all `plans`, of `source` or its comparisons, reading each repetition once."""
+    if isinstance(source, HeldOut) and source.parts:
+        return Plan(source, [], lambda: [plan.run() for plan in plans])
 
     def finish(*passes: Pass) -> list[Any]:
         remaining = iter(passes)
-        return [_labelled(plan.finish(*(next(remaining) for _ in plan.steps)), source) for plan in plans]
+        own = ((plan, [replace(next(remaining), source=plan.source) for _ in plan.steps]) for plan in plans)
+        return [_labelled(plan.finish(*passes), source) for plan, passes in own]
 
-    return Plan(source, [step for plan in plans for step in plan.steps], finish)
+    return Plan(source.whole, [plan.source.on_whole(step) for plan in plans for step in plan.steps], finish)

@@ -12,7 +12,8 @@ from hte_dask.analysis.sources import HeldOut
 from hte_dask.analysis.stored import damage_report
 from hte_dask.base.arrays import Floats
 from hte_dask.causal.diagnostics import diagnose_estimate
-from hte_dask.results.result import Result, table_of
+from hte_dask.results.result import table_of
+from hte_dask.results.stacked import JointResult, influence_of
 from hte_dask.stats.clusters import ENOUGH_CLUSTERS
 from hte_dask.stats.estimate import Estimate, Term
 from hte_dask.stats.groups import row_patterns
@@ -27,7 +28,7 @@ REVERSED_RANKING = (
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class PooledResult(Result):
+class PooledResult(JointResult):
     """Estimates averaged over repetitions.
 
     Attributes
@@ -64,6 +65,7 @@ def pooled_fields(
     return table_of(estimate, **columns) | {
         "notes": (*notes, rows_note, *rows.notes, _method(done, estimate, rows)),
         "cautions": (*repetition_cautions(done), *rows.cautions, *ties, *diagnose_estimate(estimate, rows.design)),
+        "influence": influence_of(estimate, rows.design, rows.positions),
         "n_repetitions": done.n_used,
         "monte_carlo_error": pooled.monte_carlo_error,
         "trace": np.array(pooled.trace),

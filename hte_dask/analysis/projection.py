@@ -11,6 +11,7 @@ from hte_dask.analysis.baselines import plan_scores
 from hte_dask.analysis.options import EffectOptions
 from hte_dask.analysis.plan import Plan
 from hte_dask.analysis.selection import select_effect_rows
+from hte_dask.analysis.several import each_comparison
 from hte_dask.analysis.sources import as_source
 from hte_dask.base.arrays import Floats
 from hte_dask.base.errors import InputError, listing
@@ -20,7 +21,8 @@ from hte_dask.causal.diagnostics import diagnose_estimate
 from hte_dask.data import columns
 from hte_dask.data.covariates import encode_covariates, refuse_copies
 from hte_dask.data.people import People
-from hte_dask.results.result import Result, table_of
+from hte_dask.results.result import table_of
+from hte_dask.results.stacked import JointResult, influence_of
 from hte_dask.stats.jackknife import jackknife_regression
 from hte_dask.stats.regression import with_intercept
 
@@ -31,7 +33,7 @@ _MOST_PLOTTED = 20
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class ProjectionResult(Result):
+class ProjectionResult(JointResult):
     """`scores` are those of the analysed rows, and `spread` is each term's standard deviation."""
 
     scores: pd.Series
@@ -61,6 +63,7 @@ def projection(fit: Any, on: Any = None, **options: Unpack[EffectOptions]) -> Pr
     return plan_projection(fit, on, **options).run()
 
 
+@each_comparison
 def plan_projection(fit: Any, on: Any = None, **options: Any) -> Plan[ProjectionResult]:
     check_keywords(options, EffectOptions)
     rows = select_effect_rows(source := as_source(fit), options)
@@ -108,6 +111,7 @@ def plan_projection(fit: Any, on: Any = None, **options: Any) -> Plan[Projection
             notes=(*notes, f"{rows.note}.", *rows.notes),
             cautions=(*rows.cautions, *diagnose_estimate(estimate, design)),
             level=rows.level,
+            influence=influence_of(estimate, design, rows.positions),
             private=private,
             scores=pd.Series(scores, study.frame.index[rows.positions], name="score"),
             spread=dict(zip(table, np.sqrt(design.mean(centred**2)), strict=True)),

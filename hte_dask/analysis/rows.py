@@ -29,6 +29,7 @@ class Rows:
     y: Floats
     design: Design
     outcome: str
+    better: str
     own: bool
     se: str
     level: float

@@ -17,6 +17,7 @@ from hte_dask.causal.assignment import Assignment
 from hte_dask.causal.attrition import everyone_assigned
 from hte_dask.causal.dependence import Dependence, find_dependence, own_dependence
 from hte_dask.causal.diagnostics import diagnose, diagnose_attrition
+from hte_dask.causal.survival import outcome_in_words
 from hte_dask.causal.trial import sample_of
 from hte_dask.data import columns, values
 from hte_dask.data.rows import is_present, row_mask
@@ -34,6 +35,8 @@ _OTHER_TREATMENT = ("treatment", "treated", "control")
 
 def select_rows(source: Source, options: Mapping[str, Any], *, needs_outcome: bool = True) -> Rows:
     """Rows for an analysis without a treatment: the training rows for the fit's own outcome, otherwise all."""
+    if options.get("control") is not None:
+        raise InputError("This analysis takes `control` only for a fit of several arms.")
     outcome = outcome_column(source.study, options) if needs_outcome else None
     own = outcome is not None and _is_own(source.study, outcome)
     mask, name = _subset(source, options, "train" if own else "all", [] if outcome is None else [outcome])
@@ -233,10 +236,13 @@ def _rows(
         raise unknown_name("rule for `se`:", se, SE_RULES)
     recorded = None if outcome is None else values.numbers(outcome, "outcome")
     y: Floats = np.empty(0)
+    words = column = "" if outcome is None else str(outcome.name)
     if outcome is not None and recorded is not None:
         # Similar rows stand for the missing ones only in the fit's own arms.
         completed = _is_own(study, outcome) and (own or assignment is None) and np.isnan(recorded[mask]).any()
-        y = (sample_of(study).y if completed else recorded)[mask]
+        if censored := _is_own(study, outcome) and study.event is not None:
+            words = outcome_in_words(study)
+        y = (sample_of(study).y if completed or censored else recorded)[mask]
         columns.require_present(np.isnan(y), outcome.name, "outcome", USE_SUBSET)
     trained = "all" if study.train.all() else f"{study.train.sum():,} of"
     notes, cautions = diagnose(study, mask, recorded, assignment)
@@ -244,7 +250,8 @@ def _rows(
         positions=np.flatnonzero(mask),
         y=y,
         design=study.design.take(mask) if assignment is None else assignment.design,
-        outcome="" if outcome is None else str(outcome.name),
+        outcome=words,
+        better=study.better_for(column),
         own=own,
         se=se,
         level=check_level(options.get("level", 0.95)),

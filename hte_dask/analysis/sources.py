@@ -13,6 +13,7 @@ from hte_dask.base.arrays import Floats, Mask
 from hte_dask.base.errors import InputError
 from hte_dask.base.text import for_terminal
 from hte_dask.causal.assignment import Assignment
+from hte_dask.data.comparisons import one_comparison, position_of
 from hte_dask.data.study import Study
 from hte_dask.stats.pooling import Pooled
 
@@ -37,6 +38,8 @@ class HeldOut:
         Why the effects cannot be analysed, if they cannot.
     baseline_spans_arms
         Whether the baseline predicts the outcome over both arms, and not the untreated one.
+    parts
+        With several arms or outcomes, the effects of each comparison, which has folds of its own.
     """
 
     study: Study
@@ -49,8 +52,29 @@ class HeldOut:
     estimated: tuple[Assignment, Floats] | None = None
     refusal: str = ""
     baseline_spans_arms: bool = True
+    parts: tuple["HeldOut", ...] = ()
 
     predicts_effects = True
+
+    @property
+    def whole(self) -> "HeldOut":
+        return self
+
+    @property
+    def comparisons(self) -> list["HeldOut"]:
+        return list(self.parts or [self])
+
+    def select(self, arm: Any = None, outcome: Any = None, control: Any = None) -> "HeldOut":
+        outcome, arm, control = one_comparison(self.study, arm, outcome, control)
+        if position_of(self.study, outcome, control) is not None:
+            raise InputError(
+                "Only `ensemble_hte` predicts every arm's effect on the same folds, so only it can change the control "
+                f"without refitting. Fit again with control={control!r}."
+            )
+        return self.comparisons[position_of(self.study, outcome, arm) or 0]
+
+    def on_whole(self, step: Step) -> Step:
+        return step
 
     @cached_property
     def repetitions(self) -> list[Repetition]:
@@ -70,13 +94,16 @@ class HeldOut:
 Source = StoredFit | HeldOut
 
 
-def as_source(fit: Any, needs_predictions: bool = True) -> Source:
+def as_source(fit: Any, needs_predictions: bool = True, several: bool = False) -> Source:
+    """One with `several` arms or outcomes is refused, unless the caller can handle them."""
     source = StoredFit.open(fit) if isinstance(fit, str | os.PathLike) else getattr(fit, "held_out", fit)
     if not isinstance(source, StoredFit | HeldOut):
         raise InputError(
             "Expected a fit, a store's path, or the result of cate, tmle, causal_forest or cre, not "
             f"{type(fit).__name__}."
         )
+    if not several:
+        source = source.select()
     if needs_predictions and isinstance(source, HeldOut) and source.refusal:
         raise InputError(f"This result cannot be analysed further: {source.refusal}")
     return source

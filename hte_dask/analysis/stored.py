@@ -4,17 +4,21 @@ import html
 import os
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
 
+from hte_dask.analysis.records import Pick, Repetition
 from hte_dask.analysis.reduction import Reduction, Step, reduce_repetitions
-from hte_dask.base.errors import StoreError
+from hte_dask.base.errors import InputError, StoreError
 from hte_dask.base.text import for_terminal
+from hte_dask.data.comparisons import one_comparison, position_of
 from hte_dask.data.design import DesignOptions
 from hte_dask.data.study import Study, load_study
+from hte_dask.stats.estimate import Estimate
 from hte_dask.store.packing import PackedSlots
 from hte_dask.store.records import Unusable
 from hte_dask.store.schema import Analysis
@@ -33,6 +37,9 @@ class StoredFit:
     slots: Sequence[Slot]
     n_cores: int | None = None
     client: Any = None
+    # For one comparison of several: the study of them all, and how to take this one from its repetitions.
+    within: Study | None = field(default=None, kw_only=True)
+    pick: Pick | None = field(default=None, kw_only=True)
 
     @classmethod
     def open(cls, path: Location, n_cores: int | None = None, client: Any = None) -> Self:
@@ -42,7 +49,36 @@ class StoredFit:
 
     def assuming(self, better: Any = None) -> Self:
         """The same fit, in which a "higher" or a "lower" outcome is `better`. The store is not changed."""
-        return self if better is None else replace(self, study=self.study.assuming(better))
+        if better is None:
+            return self
+        return replace(self, study=self.study.assuming(better), within=self.within and self.within.assuming(better))
+
+    @property
+    def whole(self) -> Self:
+        """The fit of all the arms and outcomes."""
+        return self if self.within is None else replace(self, study=self.within, within=None, pick=None)
+
+    @property
+    def comparisons(self) -> list[Self]:
+        """The fit of each arm and outcome, by outcome and then by arm."""
+        parts = enumerate(self.study.parts)
+        return [replace(self, study=part, within=self.study, pick=Pick(at)) for at, part in parts] or [self]
+
+    def select(self, arm: Any = None, outcome: Any = None, control: Any = None) -> Self:
+        """The fit of one `arm` and one `outcome`, against the fit's `control` or any other of its arms."""
+        study = self.study
+        outcome, arm, control = one_comparison(study, arm, outcome, control)
+        pick = Pick(*(position_of(study, outcome, each) for each in (arm, control)))
+        if pick.control is None:
+            return self.comparisons[pick.arm or 0]
+        if len(study.treated_arms) == 1:
+            raise InputError(f"This fit's control is {arm!r}. Another needs a fit of several arms.")
+        treated = study.roles["control"] if pick.arm is None else [arm]
+        return replace(self, study=study.parts[pick.control].against(treated, [control]), within=study, pick=pick)
+
+    def on_whole(self, step: Step) -> Step:
+        """The `step` as one that takes the repetitions as they are stored."""
+        return step if self.pick is None else partial(_picked, self.pick, step)
 
     def sharing_preferences_with(self, store: Store) -> Self:
         """The store takes the fit's `better`, if it has one, and otherwise the fit takes the store's."""
@@ -104,6 +140,7 @@ class StoredFit:
     def reduce(self, steps: Sequence[Step]) -> Reduction:
         """Run `steps` on every sound repetition, reading each once."""
         client = self.client if getattr(self.client, "status", None) == "running" else None
+        steps = list(map(self.on_whole, steps))
         reduction = reduce_repetitions(steps, self.slots, len(self.study.y), self.n_cores, client)
         report_unusable(reduction.unusable, self.M)
         return reduction
@@ -131,6 +168,10 @@ class StoredFit:
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>"
+
+
+def _picked(pick: Pick, step: Step, repetition: Repetition) -> Estimate:
+    return step(pick(repetition))
 
 
 def stored_study(store: Store, frame: pd.DataFrame) -> Study:

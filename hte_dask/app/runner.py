@@ -97,13 +97,16 @@ def _prepare(pipeline: Pipeline, n_cores: int | None) -> tuple[Any, Run | None]:
             find_name(frame, call.plot_by, "plot_by")
         analysed = pipeline.analyses_estimators and pipeline.among(ANALYSES)
         # The first to run checks its own columns soon enough.
-        if run is not None or position or analysed:
+        if run is not None or position or analysed or call.plot_by:
             design = {name: value for name, value in call.arguments.items() if name in DesignOptions.__annotations__}
             design.setdefault("se_cluster_id", call.arguments.get("clusters"))
             Y, D, X = (call.arguments.get(role) for role in "YDX")
             study = load_trial(Y, D, X, frame, 1, **design)
+            if study.parts and call.plot_by:
+                raise InputError("`plot_by` draws one comparison, so it cannot go with several arms or outcomes.")
             if analysed:
-                _check_analyses(pipeline, HeldOut(study=study, method=call.name, rows=study.train))
+                parts = tuple(HeldOut(study=part, method=call.name, rows=part.train) for part in study.parts)
+                _check_analyses(pipeline, HeldOut(study=study, method=call.name, rows=study.train, parts=parts))
     return frame, run
 
 
@@ -123,12 +126,14 @@ def _with_cores(call: Call, n_cores: int | None) -> dict[str, Any]:
 def _check_analyses(pipeline: Pipeline, unfitted: Any) -> None:
     for call in pipeline.among(tuple(PLANS)):
         PLANS[call.name](unfitted, **call.arguments)
+    for call in pipeline.among(("ite",)):
+        unfitted.select(**{name: value for name, value in call.arguments.items() if name != "repetitions"})
     for call in pipeline.among(("placebo",)):
         PlaceboOptions(**{name: value for name, value in call.arguments.items() if name in PlaceboOptions.model_fields})
 
 
 def _analyse(pipeline: Pipeline, fit: Any, n_cores: int | None, client: Any) -> list[tuple[Call, Any]]:
-    calls, source = pipeline.among(tuple(PLANS)), as_source(fit, needs_predictions=False)
+    calls, source = pipeline.among(tuple(PLANS)), as_source(fit, needs_predictions=False, several=True)
     results = together(source, [PLANS[call.name](fit, **call.arguments) for call in calls]).run()
     placebos = [
         (call, call.function(fit, client=client, **_with_cores(call, n_cores))) for call in pipeline.among(("placebo",))

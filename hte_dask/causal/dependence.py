@@ -61,6 +61,7 @@ class Dependence(NamedTuple):
 
 def settle_dependence(study: Study, estimates_propensity: bool) -> Study:
     """The study with every plain grouping declared, and a note of it. One that is not plain is refused."""
+    taken: list[str] = []
     while (found := own_dependence(study)) is not None:
         if found.optional and estimates_propensity and study.p is None:
             break
@@ -69,14 +70,18 @@ def settle_dependence(study: Study, estimates_propensity: bool) -> Study:
         name = str(found.column.name)
         frame = study.frame if name in study.frame else study.frame.assign(**{name: found.column})
         note = f"{found.evidence}, so {name!r} is taken as `{found.option}`."
+        taken.append(note)
         roles: dict[str, Any] = {**study.roles, found.option: name}
         settled = load_study(data=frame, **roles)
-        study = replace(settled, notes=tuple(dict.fromkeys([*study.notes, note, *settled.notes])))
+        parts = tuple(replace(part, notes=(*taken, *part.notes)) for part in settled.parts)
+        study = replace(settled, notes=tuple(dict.fromkeys([*study.notes, note, *settled.notes])), parts=parts)
     return study
 
 
 @once_per_study
 def own_dependence(study: Study) -> Dependence | None:
+    if study.parts:
+        return next(filter(None, map(own_dependence, study.parts)), None)
     return find_dependence(study, Assignment.of(study), study.train)
 
 

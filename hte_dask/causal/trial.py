@@ -10,7 +10,9 @@ from hte_dask.base.errors import InputError
 from hte_dask.causal.assignment import Assignment
 from hte_dask.causal.attrition import completed_outcome
 from hte_dask.causal.dependence import settle_dependence
+from hte_dask.causal.survival import require_follow_up, survival_outcome
 from hte_dask.data.design import DesignOptions
+from hte_dask.data.event_columns import require_event_declared
 from hte_dask.data.study import Study, load_treated_study
 from hte_dask.learners.sample import Sample
 from hte_dask.stats.design import Design
@@ -70,26 +72,40 @@ def load_trial(
     """The study of an estimator of effects, after every check that needs no model."""
     study = load_treated_study(Y, D, X, data, **design)
     study.require_rows_for(1)
-    Assignment.of(study).take(study.train).check_given()
-    study = settle_dependence(study, estimates_propensity)
-    if not estimates_propensity:
-        Assignment.of(study).take(study.train).check_share(study.X[study.train])
+    for part in study.parts or [study]:
+        require_event_declared(part)
+        Assignment.of(part).take(part.train).check_given()
+    study = settle_dependence(study, estimates_propensity or study.observational)
+    for part in study.parts or [study]:
+        check_comparison(part, estimates_propensity)
     study.require_rows_for(n_folds)
     return study
 
 
+def check_comparison(study: Study, estimates_propensity: bool) -> None:
+    """Refuse a probability that the covariates contradict, and a horizon that few are followed to."""
+    assignment = Assignment.of(study).take(study.train)
+    if not (study.observational or (estimates_propensity and assignment.source == "share")):
+        assignment.check_share(study.X[study.train])
+    if study.event is not None:
+        require_follow_up(study)
+
+
 def sample_of(study: Study) -> Sample:
     """All the study's rows."""
-    for role in ("received", "event", "observational"):
+    assert not study.parts
+    for role in ("received", "observational"):
         if study.roles[role]:
             raise InputError(f"`{role}` is not supported yet.")
-    y = completed_outcome(study).y if study.roles["missing_outcomes"] else study.y
+    y = study.y
+    if study.event is not None or study.roles["missing_outcomes"]:
+        y = (completed_outcome if study.event is None else survival_outcome)(study).y
     return Sample(study.X, y, has_binary_target(study), study.design.units, study.design.weights)
 
 
 def has_binary_target(study: Study) -> bool:
-    """Whether the learners see 0 and 1. An outcome that stands in for missing ones has other values too."""
-    return study.binary and not np.isnan(study.y[study.train]).any()
+    """Whether the learners see only 0 and 1. An outcome that stands in for missing ones has other values too."""
+    return all(part.binary and not np.isnan(part.y[part.train]).any() for part in study.parts or [study])
 
 
 def rare_outcomes(sample: Sample, rows: Mask | slice = slice(None)) -> Ints | None:

@@ -10,6 +10,8 @@ from hte_dask.base.errors import InputError, listing
 from hte_dask.data import codebook, scales, values
 from hte_dask.data.files import as_frame, find_name
 
+MOST_ARMS = 20
+
 
 def get_column(frame: pd.DataFrame, given: Any, argument: str) -> pd.Series:
     """The column that `given` names, or the vector that it is, on the frame's rows."""
@@ -52,6 +54,17 @@ def get_columns(frame: pd.DataFrame, given: Any, argument: str) -> list[pd.Serie
         names = dict.fromkeys(find_name(frame, name, argument) for name in given)
         return [frame[name] for name in names]
     return [get_column(frame, given, argument)]
+
+
+def one_or_more(frame: pd.DataFrame, given: Any, argument: str) -> list[pd.Series]:
+    """Like `get_column`, but a list of names or a table gives several."""
+    if isinstance(given, list | tuple | pd.Index) and len(given) != len(frame):
+        several = len(given) > 0 and all(isinstance(name, str) for name in given)
+    else:
+        several = np.ndim(given) == 2 and np.shape(given)[1] > 1
+        if several and isinstance(given, np.ndarray):
+            given = pd.DataFrame(given, frame.index).add_prefix(argument)
+    return get_columns(frame, given, argument) if several else [get_column(frame, given, argument)]
 
 
 def as_table(given: Any) -> pd.DataFrame:
@@ -123,6 +136,19 @@ def arms(column: pd.Series, treated: Any = None, control: Any = None) -> Arms:
     return Arms(d, np.isnan(d) & (codes >= 0), (control, treated))
 
 
+def arms_beside(column: pd.Series, control: Any, rows: Mask | bool = True) -> list[str]:
+    """The labels of the arms in `rows`, other than the `control`."""
+    codes, labels = values.ordered_levels(column)
+    is_control = _named_arms(column, labels, [], control) == 0
+    others = [labels[at] for at in np.unique(codes[rows & (codes >= 0)]) if not is_control[at]]
+    if len(others) >= MOST_ARMS:
+        raise InputError(
+            f"The treatment {column.name!r} has {len(others) + 1:,} values, and the limit is {MOST_ARMS} arms. "
+            "Merge some, or name those to compare with `treated=`."
+        )
+    return others
+
+
 def _coded_arms(column: pd.Series, labels: list[str]) -> Floats:
     """The arms of a treatment that is yes/no, or else 0/1."""
     labelled, codes = values.numbered_labels(column), values.codes_of(column, labels)
@@ -138,7 +164,10 @@ def _coded_arms(column: pd.Series, labels: list[str]) -> Floats:
     if len(labels) > 1 and not set(coded) <= {0, 1}:
         raise InputError(
             f"The treatment {column.name!r} has the values {listing(labels)}, not 0/1 or yes/no. "
-            f"Name the treated arm with `treated=`{' and the control arm with `control=`' * (len(labels) > 2)}."
+            "Name the treated arm with `treated=`"
+            + " and the control arm with `control=`; or give `control=` alone to compare every arm with it"
+            * (len(labels) > 2)
+            + "."
         )
     if len(labels) == 2 and scales.control_is_one(labelled) and not codebook.is_format_1(column):
         zero, one = (labels[coded.index(arm)] for arm in (0, 1))

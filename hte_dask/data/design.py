@@ -46,7 +46,8 @@ class DesignOptions(SampleOptions, total=False):
         The known probability of treatment: a column or a number. Without it, it is the treated share of the
         stratum. Without `strata` too, the ensemble takes the overall share and the other estimators estimate it.
     treated, control
-        The labels of the two arms, when `D` is not 0/1 or yes/no. Further arms are not learnt from.
+        The labels of the two arms, when `D` is not 0/1 or yes/no. Further arms are not learnt from. `control` alone
+        compares every other arm with it.
     missing_outcomes
         "weight" keeps the rows without an outcome, and lets similar rows of their arm stand for them.
     received

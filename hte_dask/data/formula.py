@@ -6,8 +6,8 @@ from typing import Any
 from hte_dask.base.errors import InputError
 
 
-def parse_formula(text: str, available: Sequence[str]) -> tuple[str, list[str], list[str]]:
-    """The outcome, the covariates and every name that the formula spells out; `.` is all of `available`."""
+def parse_formula(text: str, available: Sequence[str]) -> tuple[list[str], list[str], list[str]]:
+    """The outcomes, the covariates and every name that the formula spells out; `.` is all of `available`."""
     from formulaic.errors import FormulaicError
     from formulaic.parser import DefaultFormulaParser
 
@@ -22,12 +22,11 @@ def parse_formula(text: str, available: Sequence[str]) -> tuple[str, list[str], 
             f"Cannot read the formula {text!r}: {str(error).splitlines()[0]} "
             "Write it as y ~ x1 + x2, with `backticks` around unusual names."
         ) from error
-    if len(outcomes) != 1:
-        raise InputError(f"The formula {text!r} must have one outcome before the ~.")
-    if spelt.count(outcomes[0]) == 1:
-        # formulaic reads a.b as an attribute of a, so "." would bring a dotted outcome back in.
-        covariates = [name for name in covariates if name != outcomes[0]]
-    return outcomes[0], covariates, [name for name in spelt if name != "."]
+    if not outcomes:
+        raise InputError(f"The formula {text!r} must have an outcome before the ~.")
+    # formulaic reads a.b as an attribute of a, so "." would bring a dotted outcome back in.
+    covariates = [name for name in covariates if name not in outcomes or spelt.count(name) > 1]
+    return outcomes, covariates, [name for name in spelt if name != "."]
 
 
 def _names(terms: Any) -> list[str]:

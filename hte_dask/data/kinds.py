@@ -44,6 +44,22 @@ def settings(frame: pd.DataFrame, roles: Mapping[str, Any], given: Mapping[str, 
     }
 
 
+def check_several(roles: Mapping[str, Any], n_arms: int) -> None:
+    """Refuse what cannot go with several outcomes, or with `n_arms` beside the control."""
+    if roles["D"] is None:
+        raise InputError("Several outcomes in `Y` need a treatment, `D`. Predict one outcome at a time.")
+    if n_arms > 1 and roles["prop_score"] is not None:
+        raise InputError(
+            "`prop_score` is the probability of one arm, so it cannot go with several arms. Give the groups within "
+            "which the arms' chances were the same as `strata`, or compare two arms with `treated=`."
+        )
+    if n_arms > 1 and roles["observational"]:
+        raise InputError(
+            "observational=True cannot go with several arms, since each pair of arms holds other kinds of people. "
+            "Compare two at a time with `treated=`."
+        )
+
+
 def checked_direction(frame: pd.DataFrame, better: Any) -> str | dict[str, str] | None:
     for word in better.values() if isinstance(better, Mapping) else [better] * (better is not None):
         if not isinstance(word, str) or word not in _DIRECTIONS:

@@ -1,6 +1,7 @@
 """From the columns that describe a study's design to its arrays."""
 
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from hte_dask.base.errors import InputError, listing
 from hte_dask.data import columns, values
 from hte_dask.stats.clusters import count_clusters
 from hte_dask.stats.design import FEWEST_OF_AN_ARM, MOST_IN_SMALL_STRATUM, Design
-from hte_dask.stats.groups import crossed, examples_of
+from hte_dask.stats.groups import crossed, examples_of, joined
 
 
 def read_weights(frame: pd.DataFrame, name: str | None, rows: Mask) -> Floats:
@@ -66,6 +67,16 @@ def finished_design(design: Design, d: Floats | None, weights: Floats, train: Ma
     counts = design.arm_counts(np.zeros(len(train)) if d is None else d, train)
     small = counts.sum(axis=1) <= MOST_IN_SMALL_STRATUM
     return design.keeping_small_strata(small if d is None else small | (counts.min(axis=1) < FEWEST_OF_AN_ARM), train)
+
+
+def with_groups_of(design: Design, others: list[Design]) -> Design:
+    """The design that also keeps the units and the clusters of the `others` whole."""
+    groups: dict[str, Any] = {}
+    for name in ("units", "clusters"):
+        given = [codes for each in (*others, design) if (codes := getattr(each, name)) is not None]
+        groups[name] = reduce(joined, given) if given else None
+    same = groups["units"] is None or np.array_equal(groups["units"], groups["clusters"])
+    return replace(design, units=groups["units"], clusters=groups["units" if same else "clusters"])
 
 
 def describe_structure(roles: dict[str, Any], own: Design, n_rows: int) -> list[str]:

@@ -1,6 +1,7 @@
 """The one way in for every estimator: the user's arguments become a checked `Study`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import wraps
 from typing import Any, TypeVar, Unpack
@@ -25,7 +26,7 @@ from hte_dask.stats.design import Design
 Found = TypeVar("Found")
 
 _BINARY_TASK = {"classif": True, "classification": True, "regr": False, "regression": False}
-_ONE_COLUMN = ("prop_score", "individual_id", "se_cluster_id", "weights", "received", "event")
+_ONE_COLUMN = ("prop_score", "individual_id", "se_cluster_id", "weights", "received")
 _LEAVE_OUT = 'To leave those rows out, pass train_idx="complete", or choose the rows yourself with `train_idx=`.'
 _OR_WEIGHT = ' To let similar rows stand for them, pass missing_outcomes="weight".'
 
@@ -57,6 +58,9 @@ class Study:
         Who took the treatment, and whose time in `y` ended in the event: 1 or 0. None if the study has no such thing.
     notes
         What was done unasked: strata left out, or a design that the data showed.
+    parts
+        With several arms or outcomes, the study of each comparison, by outcome and then by arm; otherwise empty. They
+        share the covariates and the clusters. The whole has the first outcome, and sets all other arms against control.
     """
 
     frame: pd.DataFrame
@@ -75,6 +79,16 @@ class Study:
     received: Floats | None = None
     event: Floats | None = None
     notes: tuple[str, ...] = ()
+    parts: tuple["Study", ...] = ()
+
+    @property
+    def outcomes(self) -> list[str]:
+        return values.as_list(self.roles["Y"])
+
+    @property
+    def treated_arms(self) -> list[str]:
+        """The labels of the arms that are set against control."""
+        return list(dict.fromkeys(part.arms[1] for part in self.parts or [self] if part.arms))
 
     @property
     def observational(self) -> bool:
@@ -83,17 +97,26 @@ class Study:
     @property
     def better(self) -> str:
         """Whether a "higher" or a "lower" outcome is better."""
-        return self.better_for(self.roles["Y"])
+        return self.better_for(self.outcomes[0])
 
     def better_for(self, outcome: str) -> str:
         given = self.roles["better"]
         return (given.get(outcome) if isinstance(given, dict) else given) or "higher"
 
     def assuming(self, better: Any) -> "Study":
-        return replace(self, roles=self.roles | {"better": kinds.checked_direction(self.frame, better)})
+        roles = self.roles | {"better": kinds.checked_direction(self.frame, better)}
+        return replace(self, roles=roles, parts=tuple(part.assuming(better) for part in self.parts))
+
+    def against(self, treated: Any, control: Any) -> "Study":
+        """The study of two other arms, with the same clusters."""
+        other = _build(self.frame, self.roles | {"treated": treated, "control": control}, False, self)
+        return replace(other, design=structure.with_groups_of(other.design, [self.design]))
 
     def require_rows_for(self, n_folds: int) -> None:
         """Refuse unless every one of `n_folds` folds can hold rows, and whole clusters, of each arm."""
+        for part in self.parts:
+            with part.named_in_errors():
+                part.require_rows_for(n_folds)
         groups = {"training": self.train}
         if self.d is not None:
             groups = {"treated": self.train & (self.d == 1), "control": self.train & (self.d == 0)}
@@ -110,19 +133,25 @@ class Study:
                     "and each fold needs one of each arm. Use fewer folds (at least 2) or more clusters."
                 )
 
+    def named_in_errors(self) -> AbstractContextManager[None]:
+        return _naming(self.roles["Y"], self.treated_arms[0])
+
     def account(self) -> str:
         """What was read, in a few lines."""
-        kind = "binary" if self.binary else "continuous"
         lines = [f"Read {len(self.y):,} rows; {self.train.sum():,} are used for training."]
-        lines.append(
-            f"Outcome {self.roles['Y']!r}: {kind}, mean {format_number(float(np.nanmean(self.y[self.train])))}."
-        )
+        for outcome in self.outcomes:
+            own = [part for part in self.parts or [self] if part.roles["Y"] == outcome]
+            rows, kind = np.any([part.train for part in own], axis=0), "binary" if own[0].binary else "continuous"
+            count = f", in {rows.sum():,} rows" * bool(rows.sum() < self.train.sum())
+            lines.append(
+                f"Outcome {outcome!r}: {kind}, mean {format_number(np.nanmean(own[0].y[rows]).item())}{count}."
+            )
         if self.d is not None and self.arms is not None:
-            treated = int(self.d[self.train].sum())
-            others = f", {self.other_arm.sum():,} in other arms" if self.other_arm.any() else ""
-            control = self.train.sum() - treated
-            sizes = f"{treated:,} treated ({self.arms[1]!r}), {control:,} control ({self.arms[0]!r})"
-            lines.append(f"Treatment {self.roles['D']!r}: {sizes}{others}.")
+            treated = {part.arms[1]: (self.train & (part.d == 1)).sum() for part in self.parts or [self] if part.arms}
+            sizes = [f"{count:,} treated ({arm!r})" for arm, count in treated.items()]
+            sizes.append(f"{(self.train & (self.d == 0)).sum():,} control ({self.arms[0]!r})")
+            sizes += [f"{self.other_arm.sum():,} in other arms"] * bool(self.other_arm.any())
+            lines.append(f"Treatment {self.roles['D']!r}: {', '.join(sizes)}.")
         lines += [
             *structure.describe_structure(self.roles, self.design.take(self.train), self.train.sum()),
             *self.notes,
@@ -162,25 +191,33 @@ def load_study(
         [] if design.get(role) is None else columns.get_columns(frame, design.get(role), role)
         for role in ("strata", "balance_folds_by")
     )
+    events = [] if design.get("event") is None else columns.one_or_more(frame, design["event"], "event")
     if isinstance(Y, str) and "~" in Y and Y not in frame.columns:
-        Y, X = _from_formula(frame, Y, X, [*single.values(), train_idx, *(column.name for column in strata)])
+        taken = [*single.values(), train_idx, *(column.name for column in (*strata, *events))]
+        Y, X = _from_formula(frame, Y, X, taken)
+    outcomes = columns.one_or_more(frame, Y, "Y")
+    if events and len(events) != len(outcomes):
+        raise InputError(f"Each time in `Y` needs its `event`, but there are {len(outcomes)} and {len(events)}.")
     covariates = [] if X is None else columns.get_columns(frame, X, "X")
     if not covariates and not allow_no_covariates:
         raise InputError("`X` is needed: at least one covariate, or a formula such as 'y ~ .' for all columns.")
     complete = isinstance(train_idx, str) and train_idx == "complete" and train_idx not in frame.columns
     if complete:
-        roles_needed = {"Y": None if missing_outcomes else Y} | {
-            role: single[role] for role in ("D", "weights", "received", "event")
-        }
-        needed = [columns.get_column(frame, given, role) for role, given in roles_needed.items() if given is not None]
-        train_idx = np.logical_and.reduce([np.ones(len(frame), bool), *map(is_present, [*needed, *strata])])
+        vital = {role: single[role] for role in ("D", "weights", "received") if single[role] is not None}
+        needed = [*(columns.get_column(frame, each, role) for role, each in vital.items()), *strata]
+        # Of several outcomes, each has rows of its own.
+        needed += [*outcomes * (not missing_outcomes), *events] * (len(outcomes) == 1)
+        train_idx = np.logical_and.reduce([np.ones(len(frame), bool), *map(is_present, needed)])
     if train_idx is not None and not isinstance(train_idx, str):
         train_idx = row_mask(frame, train_idx, "train_idx")
     if added := [column for column in covariates if column.name not in frame.columns]:
         frame, attrs = pd.concat([frame, *added], axis="columns").copy(), frame.attrs
         frame.attrs = attrs
     roles: dict[str, Any] = {"X": [column.name for column in covariates]}
-    for role, given in {"Y": Y, **single, "train_idx": train_idx}.items():
+    for role, several in {"Y": outcomes, "event": events}.items():
+        names = [_adopt(frame, column) for column in several]
+        roles[role] = names if len(names) > 1 else next(iter(names), None)
+    for role, given in {**single, "train_idx": train_idx}.items():
         if given is None or (role == "prop_score" and isinstance(given, int | float | np.number)):
             roles[role] = None if given is None else float(given)
         else:
@@ -190,7 +227,7 @@ def load_study(
     for role, given in {"treated": design.get("treated"), "control": design.get("control")}.items():
         roles[role] = None if given is None else [values.label_text(label) for label in values.as_list(given)]
     roles |= {"task_type": design.get("task_type"), "missing_outcomes": missing_outcomes}
-    return _build(frame, roles | kinds.settings(frame, roles, design), complete)
+    return _build_all(frame, roles | kinds.settings(frame, roles, design), complete)
 
 
 def load_treated_study(Y: Any, D: Any, X: Any, data: Any, **design: Unpack[DesignOptions]) -> Study:
@@ -217,18 +254,18 @@ def _frame_for(data: Any, *arguments: Any) -> pd.DataFrame:
     return codebook.with_codebooks_of(frame, *indexed)
 
 
-def _from_formula(frame: pd.DataFrame, formula: str, X: Any, other_roles: list[Any]) -> tuple[str, list[str]]:
+def _from_formula(frame: pd.DataFrame, formula: str, X: Any, other_roles: list[Any]) -> tuple[list[str], list[str]]:
     if X is not None:
         raise InputError("Give the covariates in the formula or in `X`, not both.")
     taken = {name.strip().casefold() for name in other_roles if isinstance(name, str)}
-    outcome, covariates, spelt = parse_formula(
+    outcomes, covariates, spelt = parse_formula(
         formula, [name for name in frame.columns if name.casefold() not in taken]
     )
     for name in spelt:
         # A misspelt name after a minus sign would otherwise leave its column in.
         if name not in frame.columns:
             raise unknown_name("column in the formula:", name, frame.columns)
-    return outcome, covariates
+    return outcomes, covariates
 
 
 def _adopt(frame: pd.DataFrame, column: pd.Series) -> str:
@@ -238,14 +275,60 @@ def _adopt(frame: pd.DataFrame, column: pd.Series) -> str:
     return column.name
 
 
-def _build(frame: pd.DataFrame, roles: dict[str, Any], complete: bool) -> Study:
+@contextmanager
+def _naming(outcome: str, arm: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"For the arm {arm!r} and the outcome {outcome!r}: {error}") from error
+
+
+def _chosen_rows(frame: pd.DataFrame, roles: dict[str, Any]) -> Mask:
+    return np.ones(len(frame), bool) if roles["train_idx"] is None else row_mask(frame, roles["train_idx"], "train_idx")
+
+
+def _build_all(frame: pd.DataFrame, roles: dict[str, Any], complete: bool) -> Study:
+    arms, outcomes = [roles["treated"]], values.as_list(roles["Y"])
+    if roles["D"] and roles["control"] and not roles["treated"]:
+        others = columns.arms_beside(frame[roles["D"]], roles["control"], _chosen_rows(frame, roles))
+        arms = [[label] for label in others] or arms
+    if len(arms) == len(outcomes) == 1:
+        # Stores record `treated` as it was given, unless `train_idx` left the choice.
+        two_arms = arms[0] == roles["treated"] or len(columns.arms_beside(frame[roles["D"]], roles["control"])) == 1
+        return _build(frame, roles if two_arms else roles | {"treated": arms[0]}, complete)
+    kinds.check_several(roles, len(arms))
+    parts: list[Study] = []
+    for outcome, event in zip(outcomes, values.as_list(roles["event"]) * len(outcomes), strict=False):
+        for arm in arms:
+            with _naming(outcome, " + ".join(arm or ["treated"])):
+                own = roles | {"Y": outcome, "event": event, "treated": arm}
+                parts.append(_build(frame, own, False, parts[0] if parts else True))
+    d = np.fmax.reduce([part.d for part in parts if part.d is not None])
+    if len(outcomes) == 1 and not roles["missing_outcomes"]:
+        missing = np.isnan(parts[0].y) & ~np.isnan(d) & parts[0].counted & _chosen_rows(frame, roles)
+        columns.require_present(missing, outcomes[0], "outcome", _LEAVE_OUT + _OR_WEIGHT)
+    design = structure.with_groups_of(parts[0].design, [part.design for part in parts])
+    return replace(
+        parts[0],
+        roles=roles | {"X": parts[0].roles["X"]},
+        d=d,
+        train=np.logical_or.reduce([part.train for part in parts]),
+        other_arm=np.logical_and.reduce([part.other_arm for part in parts]),
+        design=design,
+        notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
+        parts=tuple(replace(part, design=structure.with_groups_of(part.design, [design])) for part in parts),
+    )
+
+
+def _build(frame: pd.DataFrame, roles: dict[str, Any], complete: bool, among: Study | bool = False) -> Study:
+    """One comparison. `among` others it keeps the rows that serve it, and takes the covariates of one that is given."""
     n = len(frame)
     for role, word in (("Y", "outcome"), ("D", "treatment"), ("received", "take-up"), ("event", "event")):
         if roles[role] in roles["X"]:
             raise InputError(f"The {word} {roles[role]!r} is also among the covariates. Remove it from `X`.")
     if roles["Y"] == roles["D"]:
         raise InputError(f"Column {roles['Y']!r} is given as both the outcome and the treatment.")
-    train = np.ones(n, bool) if roles["train_idx"] is None else row_mask(frame, roles["train_idx"], "train_idx")
+    train = _chosen_rows(frame, roles)
     d, other_arm, arms = None, np.zeros(n, bool), None
     if roles["D"] is not None:
         d, other_arm, arms = columns.arms(frame[roles["D"]], roles["treated"], roles["control"])
@@ -260,24 +343,28 @@ def _build(frame: pd.DataFrame, roles: dict[str, Any], complete: bool) -> Study:
     values.refuse_codes_apart([frame[roles["Y"]], *numeric_among(covariates)])
     y = values.numbers(frame[roles["Y"]], "outcome")
     if not roles["missing_outcomes"]:
+        if among and d is not None:
+            train = train & ~np.isnan(y)
+            columns.require_both_arms(d[train], roles["D"])
         columns.require_present(np.isnan(y) & train, roles["Y"], "outcome", _LEAVE_OUT + _OR_WEIGHT * (d is not None))
     received, event = (kinds.flags(frame, roles, role, train, _LEAVE_OUT) for role in ("received", "event"))
     if event is not None:
         kinds.require_times(y[train], roles["Y"])
     design = structure.declared_design(frame, roles, d, train)
     if design.strata is not None and (one_armed := structure.in_one_armed_strata(design, d, train)).any():
-        if not complete or one_armed[train].all():
+        if not (complete or among) or one_armed[train].all():
             raise structure.one_armed_error(frame, roles["strata"], design.strata, one_armed)
-        train = frame[roles["train_idx"]] = train & ~one_armed
+        train = train & ~one_armed
+        if complete:
+            frame[roles["train_idx"]] = train
     seen = y[train & ~np.isnan(y)]
     if not len(seen) or np.ptp(seen) == 0:
         raise InputError(f"The outcome {roles['Y']!r} is {y[train][0]:g} in every row that would be used.")
     design = structure.finished_design(design, d, weights, train)
-    if len(roles["strata"] or ()) == 1 and len(covariates) > 1 and design.small_strata().all():
-        # No held-out row shares such a stratum with a training row, so its name predicts nothing.
-        covariates = [column for column in covariates if column.name not in roles["strata"]]
-        roles["X"] = [column.name for column in covariates]
-    X, encoder = encode_covariates(covariates) if covariates else (np.empty((n, 0)), Encoder({}))
+    if isinstance(among, Study):
+        roles["X"], X, encoder = among.roles["X"], among.X, among.encoder
+    else:
+        X, encoder = _encoded(covariates, roles, design, n)
     refuse_copies(X, encoder, train, {"outcome": y, "treatment": d}, "covariate")
     return Study(
         frame=frame,
@@ -297,6 +384,14 @@ def _build(frame: pd.DataFrame, roles: dict[str, Any], complete: bool) -> Study:
         event=event,
         notes=structure.describe_left_out(design, d, ~np.isnan(y) & (weights > 0), train),
     )
+
+
+def _encoded(covariates: list[pd.Series], roles: dict[str, Any], design: Design, n_rows: int) -> tuple[Floats, Encoder]:
+    if len(roles["strata"] or ()) == 1 and len(covariates) > 1 and design.small_strata().all():
+        # No held-out row shares such a stratum with a training row, so its name predicts nothing.
+        covariates = [column for column in covariates if column.name not in roles["strata"]]
+        roles["X"] = [column.name for column in covariates]
+    return encode_covariates(covariates) if covariates else (np.empty((n_rows, 0)), Encoder({}))
 
 
 def _is_binary_task(y: Floats, roles: dict[str, Any]) -> bool:

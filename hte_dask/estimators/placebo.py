@@ -10,6 +10,7 @@ import pandas as pd
 from pydantic import Field
 
 from hte_dask.analysis.selection import select_effect_rows
+from hte_dask.analysis.several import comparisons_of, heading_of
 from hte_dask.analysis.sources import HeldOut, as_source
 from hte_dask.analysis.summary import summary
 from hte_dask.base.errors import InputError
@@ -25,8 +26,9 @@ from hte_dask.estimators.ensemble.fit import as_fit
 from hte_dask.estimators.ensemble.options import EnsembleOptions
 from hte_dask.estimators.ensemble.repetition import Ensemble
 from hte_dask.estimators.ensemble.stored import stored_options
-from hte_dask.estimators.single_fit import FitResult
+from hte_dask.estimators.single_fit import FitResult, SeveralResults
 from hte_dask.learners.builtin import warm_up_forests
+from hte_dask.results.stacked import Stacked
 from hte_dask.results.table import Table
 
 if TYPE_CHECKING:
@@ -65,12 +67,14 @@ def placebo(
     draws: int = 200,
     *,
     M: int = 3,
+    arm: Any = None,
+    outcome: Any = None,
     seed: int | None = None,
     n_cores: int | None = None,
     client: Any = None,
     progress: bool = True,
     **objects: Any,
-) -> Placebo:
+) -> Placebo | Stacked:
     """How often the analysis finds an effect in these very data when there is none.
 
     Each of the `draws` assigns the treatment again by the declared design, keeps the outcomes, and refits
@@ -78,16 +82,34 @@ def placebo(
     be near or below 0.05. `statistic` is the t statistic of the same analysis on the real assignment, and `p_value`
     the share of draws at least as extreme: an exact test that the treatment changes nobody's outcome.
 
+    With several arms or outcomes, each comparison is redrawn within its two arms; `arm` and `outcome` choose some.
     `seed` defaults to the fit's. For a reopened store, options that held Python objects must be passed again.
     """
     options = PlaceboOptions(draws=draws, M=M)
-    study = as_source(fit, needs_predictions=False).study
+    which = {"arm": arm, "outcome": outcome}
+    chosen = comparisons_of(as_source(fit, needs_predictions=False, several=True), which, other_outcomes=False)
+    fits = [fit.select(**one.key) if isinstance(fit, SeveralResults) else fit for one in chosen]
+    if not isinstance(fits[0], FitResult):
+        fits = [as_fit(fit).select(one.key.get("arm"), one.key["outcome"]) for one in chosen]
+    results = [_placebo(each, options, seed, n_cores, client, progress, objects) for each in fits]
+    return results[0] if len(results) == 1 else Stacked.of(results, *heading_of(results, chosen))
+
+
+def _placebo(
+    fit: Any,
+    options: PlaceboOptions,
+    seed: int | None,
+    n_cores: int | None,
+    client: Any,
+    progress: bool,
+    objects: dict[str, Any],
+) -> Placebo:
+    study, draws = as_source(fit, needs_predictions=False).study, options.draws
     if isinstance(fit, FitResult):
         analysis: Reanalysis = partial(_refit_once, fit.refit)
     else:
-        fit = as_fit(fit)
         select_effect_rows(fit, {})
-        method = stored_options(fit, {**fit.objects, **objects})
+        method = stored_options(fit.whole, {**fit.objects, **objects})
         warm_up_forests(Ensemble.of(study, method).learners, partial(say, enabled=progress))
         analysis, n_cores = partial(_refit_ensemble, method, options.M), n_cores or fit.n_cores
     assignment = Assignment.of(study)

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 
 from hte_dask.analysis.records import Repetition
+from hte_dask.analysis.several import comparisons_of, heading_of
 from hte_dask.analysis.sources import HeldOut
 from hte_dask.base.arrays import Floats, Ints, Mask
 from hte_dask.base.seeds import Key, resolve_seed
@@ -16,6 +17,7 @@ from hte_dask.base.tasks import TaskMap
 from hte_dask.causal.assignment import Assignment
 from hte_dask.causal.diagnostics import diagnose, diagnose_attrition, diagnose_estimate
 from hte_dask.causal.scores import Nuisances, aipw_scores
+from hte_dask.causal.survival import outcome_in_words
 from hte_dask.causal.trial import Trial
 from hte_dask.data.columns import propensities
 from hte_dask.data.study import Study
@@ -27,6 +29,7 @@ from hte_dask.learners.builtin import warm_up_forests
 from hte_dask.results.averages import Averages, overlap_fields
 from hte_dask.results.labels import Labels
 from hte_dask.results.result import table_of
+from hte_dask.results.stacked import JointResult, Stacked, influence_of
 from hte_dask.stats.estimate import Estimate
 from hte_dask.stats.groups import centre_within
 
@@ -34,7 +37,7 @@ EFFECTS_NOTE = "ate is the average effect, att that on the treated and atc that 
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class FitResult(Averages):
+class FitResult(Averages, JointResult):
     """An estimator's table, and what further analyses need.
 
     Attributes
@@ -59,6 +62,29 @@ class FitResult(Averages):
         return self.held_out.study
 
 
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class SeveralResults(Stacked):
+    """An estimator's table for several arms or outcomes. ``select(arm=, outcome=)`` gives the whole result of one."""
+
+    seed: int
+    held_out: HeldOut
+
+    @property
+    def study(self) -> Study:
+        return self.held_out.study
+
+    @property
+    def rows(self) -> pd.DataFrame:
+        """Each comparison's per-row output, with its `arm` and `outcome`."""
+        return pd.concat(
+            [result.rows.assign(**key) for result, key in zip(self.results, self.keys.to_dict("records"), strict=True)]
+        )
+
+    def predict(self, new_rows: Any, *, arm: Any = None, outcome: Any = None) -> pd.Series:
+        """The effects of one `arm` on one `outcome`."""
+        return self.select(arm=arm, outcome=outcome).predict(new_rows)
+
+
 Found = TypeVar("Found", bound=FitResult)
 
 
@@ -71,12 +97,27 @@ def run_fit(
     client: Any,
     progress: bool,
 ) -> Found:
+    """With several arms or outcomes, each is fitted as it would be alone, and the result is `SeveralResults`."""
     seed = resolve_seed(seed)
     # Opened here so that the steps between the tasks also do their sums on one thread, whatever the cores.
     with open_workers(n_cores, client):
         say(study.account(), progress)
         warm_up_forests(learners, partial(say, enabled=progress))
-        return replace(fit(study, seed, partial(run_tasks, n_cores=n_cores, client=client)), refit=fit)
+        run = partial(run_tasks, n_cores=n_cores, client=client)
+        results = [_fit_one(fit, part, seed, run) for part in study.parts or [study]]
+    if not study.parts:
+        return results[0]
+    parts = tuple(result.held_out for result in results)
+    whole = replace(parts[0], study=study, rows=study.train, repetition=None, estimated=None, parts=parts)
+    return cast(
+        Found, SeveralResults.of(results, *heading_of(results, comparisons_of(whole, {})), seed=seed, held_out=whole)
+    )
+
+
+def _fit_one(fit: Callable[[Study, int, TaskMap], Found], study: Study, seed: int, run: TaskMap) -> Found:
+    result = fit(study, seed, run)
+    before, named, after = result.title.rpartition(f" on {study.roles['Y']}")
+    return replace(result, refit=fit, title=f"{before} on {outcome_in_words(study)}{after}" if named else after)
 
 
 def result_fields(
@@ -98,6 +139,7 @@ def result_fields(
     left_out = [f"{outside:,} more rows are outside the two arms or `train_idx`, or have no weight."] * bool(outside)
     return table_of(estimate.named(terms), **columns) | {
         **overlap_fields(study, rows, assignment),
+        "influence": influence_of(estimate, assignment.design, np.flatnonzero(rows)),
         "labels": Labels.of(study),
         "notes": (*notes, *design.notes, *left_out, *missing.notes),
         "cautions": (*design.cautions, *missing.cautions, *diagnose_estimate(estimate, assignment.design), *cautions),

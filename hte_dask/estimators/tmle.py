@@ -139,12 +139,14 @@ def tmle(
     if given is None:
         learners["outcome"] = make_stack(for_outcome, options.learner_params, binary=has_binary_target(study))
     result = run_fit(partial(_fit, options, learners, given), study, learners.values(), seed, n_cores, client, progress)
-    for failure in result.failures:
+    for failure in dict.fromkeys(failure for part in result.parts for failure in getattr(part, "failures", ())):
         warnings.warn(failure, stacklevel=2)
     return result
 
 
 def _given_outcomes(study: Study, given: Any) -> Floats:
+    if study.parts:
+        raise InputError("`outcome_predictions` are of one outcome and two arms, so they cannot go with several.")
     pair = columns.get_columns(study.frame, given, "outcome_predictions")
     if len(pair) != 2:
         raise InputError(f"`outcome_predictions` needs two columns, untreated and treated, not {len(pair)}.")

@@ -61,6 +61,10 @@ class Design:
         """How many clusters the `rows` lie in; without clusters, how many they are."""
         return int(rows.sum()) if self.clusters is None else count_clusters(self.clusters[rows])
 
+    def cluster_codes(self, positions: Ints) -> Ints:
+        """Which cluster each row of an influence stands for; without clusters, the `positions` of these rows."""
+        return positions if self.clusters is None else np.flatnonzero(np.bincount(self.clusters))
+
     def fewest_in_an_arm(self, d: Floats, rows: Mask | bool = True) -> int:
         return min(self.count(rows & (d == arm)) for arm in (0, 1))
 

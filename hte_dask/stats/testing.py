@@ -11,6 +11,9 @@ from hte_dask.base.text import p_in_words
 from hte_dask.stats.clusters import cluster_sums
 from hte_dask.stats.regression import gram_inverse
 
+# An adjusted p-value near 0.05 then has a Monte Carlo error of 0.001.
+_DRAWS = 40_000
+
 
 def critical_value(level: float, dof: Any = np.inf) -> Any:
     """The multiple of a standard error that gives a two-sided interval at `level`."""
@@ -30,6 +33,23 @@ def holm(p_values: Floats) -> Floats:
     order = np.argsort(p_values)[: np.count_nonzero(~np.isnan(p_values))]
     adjusted = np.full(len(p_values), np.nan)
     adjusted[order] = np.minimum(np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1)), 1)
+    return adjusted
+
+
+def romano_wolf(p_values: Floats, correlation: Floats) -> Floats:
+    """As `holm`, but sharper where the statistics are correlated: a step-down on their largest (Romano and Wolf 2005).
+
+    The statistics are taken to be jointly normal, at the z that has each p-value. The draws are always the same.
+    """
+    order = np.argsort(p_values)[: np.count_nonzero(~np.isnan(p_values))]
+    variances, directions = np.linalg.eigh(correlation[np.ix_(order, order)])
+    # The symmetric root, unlike the eigenvectors, does not jump with rounding.
+    root = directions * np.sqrt(variances.clip(0)) @ directions.T
+    draws = np.abs(root @ np.random.default_rng(0).standard_normal((len(order), _DRAWS)))
+    adjusted, n_left = np.full(len(p_values), np.nan), np.arange(len(order), 0, -1)
+    largest = np.maximum.accumulate(draws[::-1], axis=0)[::-1]
+    shares = (1 + (largest >= -special.ndtri(p_values[order] / 2)[:, None]).sum(axis=1)) / (1 + _DRAWS)
+    adjusted[order] = np.maximum.accumulate(shares.clip(p_values[order], n_left * p_values[order]))
     return adjusted
 
 

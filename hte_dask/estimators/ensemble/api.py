@@ -10,9 +10,10 @@ from hte_dask.base.arrays import Floats
 from hte_dask.base.errors import InputError, listing
 from hte_dask.base.seeds import Key
 from hte_dask.causal.assignment import Assignment
-from hte_dask.causal.trial import sample_of
+from hte_dask.causal.trial import check_comparison, sample_of
 from hte_dask.data.columns import require_same_rows
 from hte_dask.data.design import DesignOptions
+from hte_dask.data.event_columns import require_event_declared
 from hte_dask.data.study import Study, load_study
 from hte_dask.estimators.ensemble.arrays import given_analysis
 from hte_dask.estimators.ensemble.fit import Fit
@@ -45,7 +46,8 @@ def ensemble_hte(
     ----------
     Y, D, X
         Outcome, treatment and covariates, as column names or vectors. `Y` may be a formula such as
-        ``"y ~ . - id"``. `formula` and `treatment` are other names for `Y` and `D`.
+        ``"y ~ . - id"``. `formula` and `treatment` are other names for `Y` and `D`. A list in `Y` fits each
+        outcome, and `control` without `treated` each arm, on the same folds and in one store.
     data
         A pandas or polars frame, or a file's path.
     prop_score, train_idx, treated, control, individual_id, se_cluster_id and so on
@@ -128,11 +130,15 @@ def from_predictions(
     predictions saw its own outcomes.
     """
     study = load_study(Y, D, X, data, allow_no_covariates=True, **design)
+    if study.parts:
+        raise InputError(
+            "`from_predictions` takes one outcome and two arms. Name those with `treated=` and `control=`."
+        )
     sample_of(study)
     if study.d is not None:
-        assignment = Assignment.of(study).take(study.train)
-        assignment.check_given()
-        assignment.check_share(study.X[study.train])
+        require_event_declared(study)
+        Assignment.of(study).take(study.train).check_given()
+        check_comparison(study, estimates_propensity=False)
     arrays = {"ite": _columns(study, predictions, "predictions"), "fold": _columns(study, folds, "folds")}
     if baseline is not None:
         arrays["baseline"] = _columns(study, baseline, "baseline")

@@ -10,12 +10,12 @@ from hte_dask.store.schema import Analysis, Variable
 
 def fitted_analysis(study: Study, options: EnsembleOptions) -> Analysis:
     arrays = _arrays(study, options.n_baselines, len(options.algorithms))
-    return Analysis(_roles(study), options.record(), arrays, _labels(options.learner_labels, options.K))
+    return Analysis(_roles(study), options.record(), arrays, _labels(study, options.learner_labels, options.K))
 
 
 def given_analysis(study: Study, n_folds: int, n_baselines: int) -> Analysis:
     """For predictions that were computed elsewhere."""
-    return Analysis(_roles(study), None, _arrays(study, n_baselines, 0), _labels([], n_folds))
+    return Analysis(_roles(study), None, _arrays(study, n_baselines, 0), _labels(study, [], n_folds))
 
 
 def _roles(study: Study) -> dict[str, Any]:
@@ -23,16 +23,19 @@ def _roles(study: Study) -> dict[str, Any]:
     return {role: value for role, value in study.roles.items() if role != "better"}
 
 
-def _labels(learners: list[str], n_folds: int) -> dict[str, list]:
-    return {"learner": learners, "fold": list(range(n_folds))}
+def _labels(study: Study, learners: list[str], n_folds: int) -> dict[str, list]:
+    comparisons = [[part.roles["Y"], *part.treated_arms] for part in study.parts]
+    labels: dict[str, list] = {"learner": learners, "fold": list(range(n_folds))}
+    return labels | ({"comparison": comparisons} if comparisons else {})
 
 
 def _arrays(study: Study, n_baselines: int, n_learners: int) -> dict[str, Variable]:
-    unit, learner = {"unit": len(study.y)}, {"learner": n_learners}
+    each = {"comparison": len(study.parts)} if study.parts else {}
+    unit, learner = each | {"unit": len(study.y)}, each | {"learner": n_learners}
     models = {"baseline_model": n_baselines} if n_baselines != 1 else {}
     return {
         "ite": Variable("<f8", unit, "Out-of-fold predicted effect, or predicted outcome"),
-        "fold": Variable("<i2", unit, "The fold that held the row out"),
+        "fold": Variable("<i2", {"unit": len(study.y)}, "The fold that held the row out"),
         "baseline": Variable("<f8", unit | models, "Out-of-fold predicted outcome"),
         "weights": Variable("<f8", learner, "Weight in the ensemble"),
         "performance": Variable("<f8", learner | {"measure": len(PERFORMANCE_MEASURES)}, "Out-of-sample fit"),

@@ -3,15 +3,18 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import pandas as pd
 
+from hte_dask.analysis.options import ComparisonOptions
+from hte_dask.analysis.records import Repetition
 from hte_dask.analysis.stored import Location, StoredFit, report_unusable
 from hte_dask.analysis.summary import summary
 from hte_dask.base import limits
 from hte_dask.base.errors import InputError
+from hte_dask.base.options import check_keywords
 from hte_dask.results.summary import Summary
 from hte_dask.store.records import Unusable
 
@@ -43,13 +46,17 @@ def as_fit(source: Fit | Location) -> Fit:
     return source if isinstance(source, Fit) else Fit.open(source)
 
 
-def ite(fit: Fit | Location, repetitions: int | Sequence[int] | slice | None = None) -> pd.DataFrame:
+def ite(
+    fit: Fit | Location, repetitions: int | Sequence[int] | slice | None = None, **which: Unpack[ComparisonOptions]
+) -> pd.DataFrame:
     """Each row's predicted effect (or outcome), one column per finished repetition, on the caller's index.
 
     `repetitions` picks columns, counting from 0. Analyse them one at a time, as `gates` does: inference on
-    their average over repetitions is not valid.
+    their average over repetitions is not valid. In a fit of several arms or outcomes, choose with `arm` and `outcome`;
+    `control` sets that arm against any other.
     """
-    fit = as_fit(fit)
+    check_keywords(which, ComparisonOptions)
+    fit = as_fit(fit).select(**which)
     slots = fit.slots
     try:
         columns = np.atleast_1d(np.arange(len(slots))[slice(None) if repetitions is None else repetitions])
@@ -62,7 +69,9 @@ def ite(fit: Fit | Location, repetitions: int | Sequence[int] | slice | None = N
     for column in columns.tolist():
         found = slots[column].read()
         if not isinstance(found, Unusable):
-            table[len(kept)] = found["ite"]
+            table[len(kept)] = (
+                found["ite"] if fit.pick is None else fit.pick(Repetition.of(slots[column].key, found)).ite
+            )
             kept.append(column)
         else:
             unusable.append(found)

@@ -24,6 +24,7 @@ from hte_dask.engine.graph import Graph
 from hte_dask.engine.workers import Workers
 from hte_dask.estimators.ensemble.options import EnsembleOptions
 from hte_dask.estimators.ensemble.repetition import Ensemble, FoldFit
+from hte_dask.estimators.ensemble.several import ensemble_of
 from hte_dask.store.store import Store
 
 Block = Sequence[tuple[int, Key]]
@@ -44,7 +45,7 @@ class Job:
     @property
     def ensemble(self) -> Ensemble:
         if self._ensemble is None:
-            self._ensemble = Ensemble.of(_study_in(self.store), self.options)
+            self._ensemble = ensemble_of(_study_in(self.store), self.options)
         return self._ensemble
 
     @property

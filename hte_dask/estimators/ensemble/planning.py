@@ -9,8 +9,8 @@ from hte_dask.base.paths import local_path
 from hte_dask.causal.trial import load_trial
 from hte_dask.data.study import Study, load_study
 from hte_dask.estimators.ensemble.options import PREDICTION_DEFAULTS, EnsembleOptions, HteOptions, PredictionOptions
-from hte_dask.estimators.ensemble.repetition import Ensemble
 from hte_dask.estimators.ensemble.running import Run
+from hte_dask.estimators.ensemble.several import ensemble_of
 from hte_dask.store.creating import different_analysis, exists
 from hte_dask.store.schema import unequal
 from hte_dask.store.store import Store
@@ -57,4 +57,4 @@ def _plan(study: Study, given: dict[str, Any], defaults: Mapping[str, Any], how:
         options = EnsembleOptions.following(record, given)
         followed = {name: record[name] for name in asked if record[name] != asked[name]}
     study.require_rows_for(options.K)
-    return Run(study, Ensemble.of(study, options), **how, followed=followed)
+    return Run(study, ensemble_of(study, options), **how, followed=followed)

@@ -132,7 +132,7 @@ class Run:
     def memory(self, n_threads: int) -> float:
         """The data twice, and for each running fit its training rows and their imputed copies."""
         n_rows, n_features = self.study.X.shape
-        per_task = 8 * n_rows * (4 * n_features + 40)
+        per_task = 8 * n_rows * (4 * n_features + 40 * max(len(self.study.parts), 1))
         return PROCESS_BYTES + self.study.frame.memory_usage().sum() + self.study.X.nbytes + n_threads * per_task
 
     def _remarks(self) -> list[str]:

@@ -14,8 +14,8 @@ from hte_dask.base.seeds import Key
 from hte_dask.engine.progress import say
 from hte_dask.estimators.ensemble.fit import Fit, as_fit
 from hte_dask.estimators.ensemble.options import EnsembleOptions
-from hte_dask.estimators.ensemble.repetition import Ensemble
 from hte_dask.estimators.ensemble.running import Run, advising, check_repetitions
+from hte_dask.estimators.ensemble.several import ensemble_of
 from hte_dask.results.table import Table
 from hte_dask.store.creating import left_out_note, open_or_create
 from hte_dask.store.records import Arrays, Unusable
@@ -29,6 +29,8 @@ def open_fit(store: Location, *, n_cores: int | None = None, client: Any = None)
 
 
 def stored_options(fit: Fit, objects: dict[str, Any]) -> EnsembleOptions:
+    if fit.pick is not None and fit.pick.control is not None:
+        raise InputError("The learners predict each arm against the fit's own control. Subtract two arms' predictions.")
     if fit.options is None:
         raise InputError("This fit holds predictions that were computed elsewhere, so it has no learners to run.")
     return EnsembleOptions.from_record(fit.options, objects)
@@ -49,11 +51,11 @@ def append(
     keeps no Python objects, so options that held some, such as your own `algorithms`, must be passed again.
     """
     check_repetitions(M, least=0)
-    fit = as_fit(store)
+    fit = as_fit(store).whole
     if len(fit.stores) > 1:
         raise InputError("This fit spans several stores. Write it to one with combine_ensembles(..., store=).")
     target = fit.stores[0]
-    ensemble = Ensemble.of(fit.study, stored_options(fit, {**fit.objects, **objects}))
+    ensemble = ensemble_of(fit.study, stored_options(fit, {**fit.objects, **objects}))
 
     def wanted() -> list[Key]:
         keys = target.keys
@@ -87,7 +89,7 @@ def combine_ensembles(*fits: Any, store: Location | None = None) -> Fit:
     sources = fits[0] if len(fits) == 1 and isinstance(fits[0], list | tuple) else fits
     if not sources:
         raise InputError("There is nothing to combine: give at least one fit or store.")
-    first = as_fit(sources[0])
+    first = as_fit(sources[0]).whole
     slots, reference = list(first.slots), first.stores[0]
     for position, source in enumerate(sources[1:], start=2):
         more = source.slots if isinstance(source, Fit) else slots_of(Store.open(source))

@@ -232,6 +232,8 @@ class CausalForest(_HonestForest):
         options, seed, run = self.causal_growth(), resolve_seed(self.seed), self._threads()
         design["se_cluster_id"] = either("clusters", clusters, "se_cluster_id", design.get("se_cluster_id"))
         study = load_trial(Y, D, X, None, 1, prop_score=prop_score, **design)
+        if study.parts or study.received is not None:
+            raise InputError("For several arms or outcomes, or for `received`, call `causal_forest`.")
         self.keep(grow_causal(study, options, seed, run))
         for caution in [*study.notes, *diagnose_overlap(self.causal_.trial.assignment)]:
             warnings.warn(caution, stacklevel=2)

@@ -18,6 +18,8 @@ from hte_dask.stats.groups import joined
 
 def row_values(study: Study, given: Any, argument: str) -> Floats:
     """A numeric column or vector, on the rows to analyse."""
+    if study.parts:
+        raise InputError(f"`{argument}` is of one outcome and two arms, so it cannot go with several.")
     column = columns.get_column(study.frame, given, argument)
     numbers = values.numbers(column, f"`{argument}` column")[study.train]
     columns.require_present(np.isnan(numbers), column.name, f"`{argument}` column", "Fill it in or drop them.")
@@ -29,7 +31,9 @@ def read_exposure(study: Study, offset: Any, ite_method: str) -> Floats | None:
     if ite_method != "tpoisson":
         if exposure is not None:
             raise InputError(f"`offset` is the exposure of ite_method='tpoisson'; {ite_method!r} has none.")
-    elif count := (study.y[study.train] < 0).sum():
+    elif study.event is not None:
+        raise InputError("ite_method='tpoisson' models counts, so it cannot go with `event`.")
+    elif count := max((part.y[part.train] < 0).sum() for part in study.parts or [study]):
         raise InputError(
             f"ite_method='tpoisson' models counts, but {study.roles['Y']!r} is negative in {count:,} row(s)."
         )
