@@ -23,6 +23,7 @@ _NAMES_BY_MODULE = {
     "analysis.subgroups": ["subgroups"],
     "analysis.summary": ["summary"],
     "analysis.targeting": ["targeting"],
+    "results.side_by_side": ["side_by_side"],
     "data.files": ["read_data"],
     "data.simulate": ["simulate_trial"],
     "engine.clusters": ["open_cluster"],
