@@ -1,6 +1,6 @@
 """Each row's arm and its probability, known or estimated, and the checks that they fit together."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from hte_dask.base.arrays import Floats, Ints, Mask
 from hte_dask.base.errors import InputError
 from hte_dask.base.text import arms_in_brackets
+from hte_dask.causal.propensity import Shrinkage, earned_shrinkage
 from hte_dask.data.study import Study
 from hte_dask.learners.preprocessing import Preprocessor
 from hte_dask.stats.design import Design
@@ -40,6 +41,8 @@ class Assignment:
         Where the probabilities come from: `prop_score`, the treated share of the stratum or of all, or a model.
     unbounded, bound
         The probabilities before they were kept `bound` away from 0 and 1.
+    shrinkage
+        What was done to a model's predictions, and must be done to those for further rows.
     """
 
     treatment: str
@@ -49,6 +52,7 @@ class Assignment:
     design: Design
     source: Origin
     bound: float = 0.0
+    shrinkage: Shrinkage = field(default_factory=Shrinkage)
 
     @classmethod
     def of(cls, study: Study) -> "Assignment":
@@ -115,7 +119,7 @@ class Assignment:
         return replace(self, bound=bound or self.default_bound * (self.source == "estimated"))
 
     def with_estimate(self, held_out: Floats) -> "Assignment":
-        """With a model's held-out probabilities, unless those all but decide the treatment."""
+        """With a model's held-out probabilities, shrunk if they overfit, unless those all but decide the treatment."""
         explained = 1 - np.mean((self.d - held_out) ** 2) / self.d.var()
         # A forest blurs even a rule that decides it fully.
         if explained > _MOST_EXPLAINED:
@@ -124,7 +128,8 @@ class Assignment:
                 f"treatment's variance, so hardly any row has similar rows in the other arm. {_KEEP_OVERLAP}, or "
                 "remove covariates that predict only the treatment."
             )
-        return replace(self, unbounded=held_out, source="estimated").bounded(None)
+        shrinkage = earned_shrinkage(self.d, held_out, self.design)
+        return replace(self, unbounded=shrinkage(held_out), source="estimated", shrinkage=shrinkage).bounded(None)
 
     def check_given(self) -> None:
         """Refuse known probabilities that the arms contradict, or that leave many rows without counterparts."""

@@ -11,6 +11,7 @@ from hte_dask.causal.scores import Nuisances, aipw_scores
 from hte_dask.causal.strata import rough_effect, stratum_effects
 from hte_dask.causal.trial import Query, Trial
 from hte_dask.learners.base import Learner
+from hte_dask.learners.boost import BoostLearner
 from hte_dask.learners.builtin import ForestLearner
 from hte_dask.learners.sample import Sample
 
@@ -52,6 +53,10 @@ class Metalearner:
         With strata it learns the outcome net of them and of the average effect, so that its predictions carry
         neither the strata's shares nor other rows' arms.
         """
+        found = self._predict_net_of_strata(trial, query, seed)
+        return found._replace(effect=found.effect.clip(-1, 1)) if trial.sample.binary else found
+
+    def _predict_net_of_strata(self, trial: Trial, query: Query, seed: int) -> Nuisances:
         fit, sample = METALEARNERS[self.kind], trial.sample
         if trial.design.strata is None or self.learner.targets != "any":
             return fit(self, trial, query, seed)
@@ -60,9 +65,7 @@ class Metalearner:
         found, level = fit(self, replace(trial, sample=net), query, seed), strata.at(query.strata)
         known = Nuisances.of_effect(np.full(len(query.p), strata.average), np.zeros(len(query.p)) + level, query.p)
         effect, *outcomes = np.add(found, known)
-        if sample.binary:
-            effect, outcomes = effect.clip(-1, 1), list(np.clip(outcomes, 0, 1))
-        return Nuisances(effect, *outcomes)
+        return Nuisances(effect, *(np.clip(outcomes, 0, 1) if sample.binary else outcomes))
 
 
 def net_of_average_effect(trial: Trial, learner: Learner) -> Sample:
@@ -106,6 +109,9 @@ def _x_learner(meta: Metalearner, trial: Trial, query: Query, seed: int) -> Nuis
 
 
 def _r_learner(meta: Metalearner, trial: Trial, query: Query, seed: int) -> Nuisances:
+    if isinstance(meta.learner, BoostLearner) and isinstance(meta.r_learner, BoostLearner):
+        arms = meta.learner.fit(trial.sample, seed, trial.d, trial.p).arms(query.X, query.p).mean(axis=1)
+        return Nuisances.of_effect(arms[1] - arms[0], arms[0] + query.p * (arms[1] - arms[0]), query.p)
     outcomes = net_of_average_effect(trial, meta.learner)
     baseline, held_out = meta.learner.predict_held_out(outcomes, query.X, derive_seed(seed, "outcome"))
     residuals = replace(trial.sample, y=trial.sample.y - held_out, binary=False)

@@ -53,7 +53,7 @@ class Trial:
     @property
     def treatments(self) -> Sample:
         """What a model of the propensity learns from."""
-        return replace(self.sample, y=self.d, binary=True)
+        return replace(self.sample, y=self.d, binary=True, weights=self.design.weights)
 
     def take(self, rows: Ints | Mask) -> "Trial":
         return Trial(self.sample.take(rows), self.assignment.take(rows))

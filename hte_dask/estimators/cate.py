@@ -75,8 +75,8 @@ def cate(
     X: Any = None,
     data: Any = None,
     *,
-    metalearner: str = "x",
-    algorithm: Any = "xgboost",
+    metalearner: str | None = None,
+    algorithm: Any = "boost",
     learner_ps: Any = None,
     r_learner: Any = None,
     learner_params: dict[str, dict[str, Any]] | None = None,
@@ -103,7 +103,8 @@ def cate(
         Outcome, treatment and covariates, as names in `data` (a frame or a path) or as values. `Y` may be
         a formula. `treatment` is another name for `D`.
     metalearner
-        ``"s"``, ``"t"``, ``"x"``, ``"r"`` or ``"dr"``.
+        ``"s"``, ``"t"``, ``"x"``, ``"r"`` or ``"dr"``. By default ``"r"`` for boost, which then fits the outcome and
+        the effect together, and ``"x"`` for any other learner.
     algorithm
         The learner of outcomes and effects: a name or a scikit-learn estimator.
     learner_ps
@@ -124,7 +125,7 @@ def cate(
         `prop_score`, `strata`, `se_cluster_id`, `weights` and so on; see `hte_dask.data.design.DesignOptions`.
     """
     options = _CateOptions(
-        metalearner=metalearner,
+        metalearner=("r" if algorithm == "boost" else "x") if metalearner is None else metalearner,
         cv_folds=cv_folds,
         propensity_bound=propensity_bound,
         learner_params=learner_params or {},
@@ -194,7 +195,7 @@ def _predict_rows(model: _FullModel, query: Query) -> tuple[Floats, Floats]:
             estimated = model.propensity_learner.predict(
                 trial.treatments, query.X, derive_seed(model.seed, "propensity")
             )
-        p = np.where(np.isnan(p), estimated, p)
+        p = np.where(np.isnan(p), trial.assignment.shrinkage(estimated), p)
     p = p.clip(trial.assignment.bound, 1 - trial.assignment.bound)
     with blame(meta.learner.name, f"the {meta.kind.upper()}-learner of all rows"):
         return meta.predict(trial, query._replace(p=p), derive_seed(model.seed, "effects")).effect, p

@@ -27,7 +27,7 @@ from hte_dask.estimators.ensemble.options import EnsembleOptions
 from hte_dask.estimators.ensemble.repetition import Ensemble
 from hte_dask.estimators.ensemble.stored import stored_options
 from hte_dask.estimators.single_fit import FitResult, SeveralResults
-from hte_dask.learners.builtin import warm_up_forests
+from hte_dask.learners.base import warm_up_learners
 from hte_dask.results.stacked import Stacked
 from hte_dask.results.table import Table
 
@@ -110,7 +110,7 @@ def _placebo(
     else:
         select_effect_rows(fit, {})
         method = stored_options(fit.whole, {**fit.objects, **objects})
-        warm_up_forests(Ensemble.of(study, method).learners, partial(say, enabled=progress))
+        warm_up_learners(Ensemble.of(study, method).learners, partial(say, enabled=progress))
         analysis, n_cores = partial(_refit_ensemble, method, options.M), n_cores or fit.n_cores
     assignment = Assignment.of(study)
     if isinstance(fit, FitResult) and assignment.source == "share":

@@ -24,8 +24,7 @@ from hte_dask.data.study import Study
 from hte_dask.engine.progress import say
 from hte_dask.engine.tasks import run_tasks
 from hte_dask.engine.workers import open_workers
-from hte_dask.learners.base import Learner
-from hte_dask.learners.builtin import warm_up_forests
+from hte_dask.learners.base import Learner, warm_up_learners
 from hte_dask.results.averages import Averages, overlap_fields
 from hte_dask.results.labels import Labels
 from hte_dask.results.result import table_of
@@ -102,7 +101,7 @@ def run_fit(
     # Opened here so that the steps between the tasks also do their sums on one thread, whatever the cores.
     with open_workers(n_cores, client):
         say(study.account(), progress)
-        warm_up_forests(learners, partial(say, enabled=progress))
+        warm_up_learners(learners, partial(say, enabled=progress))
         run = partial(run_tasks, n_cores=n_cores, client=client)
         results = [_fit_one(fit, part, seed, run) for part in study.parts or [study]]
     if not study.parts:

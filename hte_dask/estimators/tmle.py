@@ -98,8 +98,8 @@ def tmle(
         Outcome, treatment and covariates, as names in `data` (a frame or a path) or as values. `Y` may be
         a formula. `treatment` is another name for `D`.
     library
-        ``"default"``, ``"smooth"``, ``"flexible"``, or a list of these, of learner names and of scikit-learn
-        estimators. A learner that fails is dropped with a warning.
+        ``"default"``, ``"eltmle"``, ``"smooth"``, ``"flexible"``, or a list of these, of learner names and of
+        scikit-learn estimators. A learner that fails is dropped with a warning.
     propensity_library
         Another library for the propensity; by default `library`.
     learner_params

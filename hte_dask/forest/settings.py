@@ -6,6 +6,7 @@ from numbers import Integral, Real
 from hte_dask.base.errors import InputError
 
 COMPILING = "Compiling the forest for this machine. This happens once."
+_MOST = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,8 @@ class ForestSettings:
             raise InputError(f"alpha must lie between 0 and 0.25, not {self.alpha!r}.")
 
 
-def check_count(name: str, value: object) -> None:
-    """Refuse anything but a positive whole number."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) < 2**31:
-        raise InputError(f"{name} must be a whole number, 1 or more, not {value!r}.")
+def check_count(name: str, value: object, least: int = 1, most: int = _MOST) -> None:
+    """Refuse anything but a whole number within the limits."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        limits = f"{least} or more" if most == _MOST else f"from {least} to {most:,}"
+        raise InputError(f"{name} must be a whole number, {limits}, not {value!r}.")

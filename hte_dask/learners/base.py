@@ -1,9 +1,9 @@
 """What every learner does, whatever library stands behind it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from hte_dask.base.arrays import Floats, Mask
 from hte_dask.base.errors import InputError, LearnerError, unknown_name
 from hte_dask.base.seeds import derive_seed, generator
+from hte_dask.forest.settings import COMPILING
 from hte_dask.learners.cross_fitting import Model, cross_fit
 from hte_dask.learners.problem import Predictor, Problem
 from hte_dask.learners.sample import Sample
@@ -73,6 +74,9 @@ class Learner(ABC):
     def parameter_names(self) -> list[str]:
         return []
 
+    def load_kernels(self, announce: Callable[[], None]) -> None:  # noqa: B027
+        """Load any compiled code, and call `announce` if it must be compiled first."""
+
     @abstractmethod
     def _predict(self, sample: Sample, X_query: Floats, seed: int) -> Floats: ...
 
@@ -90,6 +94,13 @@ class Learner(ABC):
 
     def _tuned(self, sample: Sample, seed: int) -> Self:
         return self if self.tuning is None else self.with_params(self.tuning.best_params(self, sample, seed))
+
+
+def warm_up_learners(learners: Iterable[Learner], announce: Callable[[str], None]) -> None:
+    """Load their kernels before any task needs them, and announce it once if some must be compiled."""
+    once = cache(partial(announce, COMPILING))
+    for member in {type(member): member for learner in learners for member in learner.members}.values():
+        member.load_kernels(once)
 
 
 def _checked(predictions: Floats, n_rows: int, sample: Sample) -> Floats:

@@ -1,13 +1,13 @@
 """The learners that need no outside library, so a default run never imports scikit-learn."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import NamedTuple
 
 import numpy as np
 
 from hte_dask.base.arrays import Floats
-from hte_dask.forest.settings import COMPILING, ForestSettings
+from hte_dask.forest.settings import ForestSettings
 from hte_dask.learners.base import Learner
 from hte_dask.learners.preprocessing import Preprocessor
 from hte_dask.learners.sample import Sample
@@ -116,10 +116,7 @@ class ForestLearner(Learner):
             out_of_bag=out_of_bag,
         )
 
-
-def warm_up_forests(learners: Iterable[Learner], announce: Callable[[str], None]) -> None:
-    """Load the forest's kernels before any task needs them, and announce it if they must be compiled."""
-    if any(isinstance(member, ForestLearner) for learner in learners for member in learner.members):
+    def load_kernels(self, announce: Callable[[], None]) -> None:
         from hte_dask.forest.fused import warm_up
 
-        warm_up(lambda: announce(COMPILING))
+        warm_up(announce)

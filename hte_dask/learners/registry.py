@@ -5,10 +5,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from hte_dask.base.errors import InputError, unknown_name
+from hte_dask.base.errors import InputError, listing, unknown_name
 from hte_dask.base.text import numbered
 from hte_dask.learners import bases
 from hte_dask.learners.base import Learner
+from hte_dask.learners.boost import BoostLearner
 from hte_dask.learners.builtin import ForestLearner, LinearLearner, RidgeLearner
 from hte_dask.learners.glms import GlmLearner
 from hte_dask.learners.special import BartLearner, PoissonLearner
@@ -19,6 +20,7 @@ _BUILT_IN: dict[str, Callable[..., Learner]] = {
     "lm": LinearLearner,
     "grf": ForestLearner,
     "ridge": RidgeLearner,
+    "boost": BoostLearner,
     "glm": GlmLearner,
     "stepwise": partial(GlmLearner, stepwise=True),
     "interaction": partial(GlmLearner, make_basis=bases.interactions),
@@ -33,11 +35,12 @@ _PRESETS: dict[str, tuple[str, dict[str, Any]]] = {
     "lasso": ("glmnet", {"l1_ratio": 1.0}),
     "forest": ("grf", {"n_trees": 200}),
 }
-_DEFAULT = ("glm", "stepwise", "quadratic")
+_ELTMLE = ("glm", "stepwise", "quadratic")
 LIBRARIES = {
-    "default": _DEFAULT,
-    "smooth": (*_DEFAULT, "gam", "bayesglm"),
-    "flexible": (*_DEFAULT, "gam", "lasso", "forest"),
+    "default": (*_ELTMLE, "boost"),
+    "eltmle": _ELTMLE,
+    "smooth": (*_ELTMLE, "gam", "bayesglm"),
+    "flexible": (*_ELTMLE, "boost", "gam", "lasso", "forest"),
 }
 NAMES = (*_BUILT_IN, *_FROM_LIBRARIES, *_PRESETS)
 
@@ -110,6 +113,11 @@ def make_learners(
 
 def check_learner_names(given: Iterable[str], names: Sequence[str], argument: str) -> None:
     for name in given:
+        if name in NAMES and name not in names:
+            raise InputError(
+                f"`{argument}` is for {name!r}, but the learners in use are {listing(dict.fromkeys(names))}. "
+                "Choose it as a learner too, or remove its parameters."
+            )
         if name not in names:
             raise unknown_name(f"learner in `{argument}`:", name, names)
 

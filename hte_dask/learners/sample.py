@@ -33,10 +33,13 @@ class Sample:
         rows = rng.choice(len(self.y), len(self.y), p=self.weights / self.weights.sum())
         return replace(self.take(rows), weights=None)
 
-    def inner_folds(self, n_folds: int, rng: np.random.Generator) -> Ints:
-        """Folds with units whole, unless there is only one, and a binary target spread."""
+    def inner_folds(self, n_folds: int, rng: np.random.Generator, arm: Floats | None = None) -> Ints:
+        """Folds with units whole, unless there is only one, and any `arm` and a binary target spread."""
         units = self.units if self.units is not None and np.ptp(self.units) else None
-        return assign_folds(len(self.y), n_folds, rng, arm=self.y if self.binary else None, units=units)
+        events = self.y if self.binary else None
+        arm, events = (events, None) if arm is None else (arm, events)
+        strata = None if events is None else events.astype(np.intp)
+        return assign_folds(len(self.y), n_folds, rng, arm=arm, strata=strata, units=units)
 
     def inner_splits(self, n_folds: int, rng: np.random.Generator) -> list[tuple[Ints, Ints]]:
         return splits(self.inner_folds(n_folds, rng))

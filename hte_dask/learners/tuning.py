@@ -24,6 +24,7 @@ def _log_range(low: float, high: float) -> dict[str, Any]:
 _BOOSTING = {"learning_rate": _log_range(0.01, 0.3), "max_depth": {"low": 1, "high": 6}}
 DEFAULT_SPACES: dict[str, dict[str, Any]] = {
     "grf": {"min_node_size": _log_range(2, 50), "sample_fraction": {"low": 0.2, "high": 0.5}},
+    "boost": _BOOSTING,
     "ranger": {"min_samples_leaf": _log_range(2, 50), "max_features": {"low": 0.1, "high": 1.0}},
     "glmnet": {"l1_ratio": {"low": 0.05, "high": 1.0}},
     "xgboost": {**_BOOSTING, "min_child_weight": _log_range(1.0, 50.0)},

@@ -12,7 +12,6 @@ import hte_dask as hd
 from hte_dask.learners.registry import NAMES
 
 QUIET = {"seed": 1, "progress": False}
-BOOSTING = {"xgboost": {"n_estimators": 15, "learning_rate": 0.3}}
 ODD_NAMES = {"y": "dose, mg", "x1": "age [y]", "x2": "a/b", "x3": "größe"}
 
 

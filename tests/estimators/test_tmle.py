@@ -281,7 +281,7 @@ def test_too_many_products_leave_the_other_learners():
     data = confounded(300)
     wide = np.column_stack([data[X], np.random.default_rng(1).random((300, 27))])
     with pytest.warns(UserWarning, match="products, and the limit"):
-        assert set(fit(data, X=wide).super_learner.learner) == {"glm", "stepwise"}
+        assert set(fit(data, X=wide).super_learner.learner) == {"glm", "stepwise", "boost"}
 
 
 def test_own_estimators():

@@ -110,6 +110,6 @@ def test_the_best_member_takes_all_if_every_weight_is_zero():
 
 
 def test_only_named_libraries_drop_the_squares_for_the_propensity():
-    assert library_algorithms(["default", "glm", "gbm"]) == ["glm", "stepwise", "quadratic", "gbm"]
-    assert library_algorithms("default", for_propensity=True) == ["glm", "stepwise", "interaction"]
+    assert library_algorithms(["default", "glm", "gbm"]) == ["glm", "stepwise", "quadratic", "boost", "gbm"]
+    assert library_algorithms("eltmle", for_propensity=True) == ["glm", "stepwise", "interaction"]
     assert library_algorithms("quadratic", for_propensity=True) == ["quadratic"]

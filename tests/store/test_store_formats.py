@@ -17,7 +17,7 @@ from hte_dask.store.schema import Analysis, Variable
 from hte_dask.store.store import Store
 
 STORES = ROOT / "tests/stores"
-OLD = {"X": [*X, "größe, cm"], "learner_params": {"grf": {"n_trees": 20}}}
+OLD = {"X": [*X, "größe, cm"], "algorithms": ["lm", "grf", "ridge"], "learner_params": {"grf": {"n_trees": 20}}}
 
 
 def copy_of(version, folder):
@@ -142,7 +142,7 @@ def test_options_that_are_not_given_follow_the_store(tmp_path, capsys):
 def test_given_options_are_compared_before_they_are_mixed_with_the_stores(tmp_path):
     fit_of(trial(), M=1, store=tmp_path / "s")
     before = contents(tmp_path)
-    with pytest.raises(hd.StoreError, match=r"algorithms: \['lm', 'grf', 'ridge'\] against \['lm'\]"):
+    with pytest.raises(hd.StoreError, match=r"algorithms: \['lm', 'grf', 'ridge', 'boost'\] against \['lm'\]"):
         hd.ensemble_hte("y", "d", X, trial(), store=tmp_path / "s", algorithms=["lm"])
     assert contents(tmp_path) == before
 

@@ -55,10 +55,10 @@ def ensemble_hte(
     M, K
         Repetitions, and folds (3).
     algorithms
-        Learners' names, by default lm, grf and ridge, or scikit-learn estimators.
+        Learners' names, by default lm, grf, ridge and boost, or scikit-learn estimators.
     metalearner, r_learner
         "r" (the default), "t", "s", "x" or "dr"; and the learner that fits the effect in the R-learner (grf by
-        default; ridge fits its own).
+        default; ridge and boost fit their own).
     ensemble_strategy, ensemble_folds
         "cv" (the default) for non-negative weights, "average", or "unconstrained" for ensembleHTE's rule; and
         the number of folds that cross-validate them (5).
@@ -101,7 +101,7 @@ def ensemble_pred(
 ) -> Fit:
     """Predict each row's outcome out of fold, over `M` random splits; see `ensemble_hte` for the options.
 
-    The learners, by default lm and grf, are mixed by cross-validated least squares. Pass the returned `Fit` to
+    The learners, by default lm, grf and boost, are mixed by cross-validated least squares. Pass the returned `Fit` to
     `gavs`, `blp_pred` or `clan`, or to `gates` with a `treatment` to ask whether the prediction sorts people by
     their effect.
     """

@@ -41,7 +41,12 @@ class HteOptions(_LearningOptions, DesignOptions, total=False):
 
 
 # Where a prediction ensemble departs from the defaults below.
-PREDICTION_DEFAULTS = {"algorithms": ["lm", "grf"], "metalearner": None, "r_learner": None, "store_baseline": "none"}
+PREDICTION_DEFAULTS = {
+    "algorithms": ["lm", "grf", "boost"],
+    "metalearner": None,
+    "r_learner": None,
+    "store_baseline": "none",
+}
 
 
 class EnsembleOptions(Options):
@@ -51,7 +56,7 @@ class EnsembleOptions(Options):
     """
 
     K: int = Field(3, ge=2, le=1000)
-    algorithms: list[Any] = Field(["lm", "grf", "ridge"], min_length=1)
+    algorithms: list[Any] = Field(["lm", "grf", "ridge", "boost"], min_length=1)
     metalearner: Literal["r", "t", "s", "x", "dr"] | None = "r"
     r_learner: Any = "grf"
     ensemble_strategy: Literal["cv", "average", "unconstrained"] = "cv"

@@ -46,9 +46,10 @@ class Ensemble:
         if options.metalearner is None:
             return Ensemble(study, options, options.learners(sample.binary), sample)
         *learners, r_learner = options.learners(sample.binary)
-        # ridge is there to add a linear model of the effect, so it always fits its own.
+        # ridge and boost are there to add other models of the effect, so they always fit their own.
         metas = [
-            Metalearner.of(options.metalearner, one, one if one.name == "ridge" else r_learner) for one in learners
+            Metalearner.of(options.metalearner, one, one if one.name in ("ridge", "boost") else r_learner)
+            for one in learners
         ]
         assignment = Assignment.of(study)
         # Rows that are only predicted may lack a propensity.
@@ -95,6 +96,8 @@ class Ensemble:
         ite, baseline, signal = self._mix(scores, baselines, folds, second)
 
         rows = self._baseline_rows()
+        if self.study.binary and options.metalearner is not None:
+            ite = ite._replace(values=ite.values.clip(-1, 1))
         y, mean = self.sample.y[rows], self.study.design.take(rows).mean
         r_squared = 1 - mean((baselines[rows] - y[:, None]) ** 2) / (mean((y - mean(y)) ** 2) or np.nan)
         kept = {"ensemble": baseline[:, None], "all": baselines, "none": baselines[:, :0]}

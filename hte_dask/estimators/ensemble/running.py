@@ -20,7 +20,7 @@ from hte_dask.estimators.ensemble.fit import Fit
 from hte_dask.estimators.ensemble.graph import Job, run_repetitions
 from hte_dask.estimators.ensemble.options import EnsembleOptions
 from hte_dask.estimators.ensemble.repetition import Ensemble
-from hte_dask.learners.builtin import warm_up_forests
+from hte_dask.learners.base import warm_up_learners
 from hte_dask.store.creating import open_or_create
 from hte_dask.store.slots import slots_of
 from hte_dask.store.store import Store
@@ -127,7 +127,7 @@ class Run:
         say(message, self.progress)
 
     def warm_up(self) -> None:
-        warm_up_forests(self.ensemble.learners, self._say)
+        warm_up_learners(self.ensemble.learners, self._say)
 
     def memory(self, n_threads: int) -> float:
         """The data twice, and for each running fit its training rows and their imputed copies."""

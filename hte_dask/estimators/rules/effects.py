@@ -70,7 +70,8 @@ class Models:
         propensity, learner = make_learners(algorithms, options.learner_params, binary=True)
         make_learners([options.learner_y], binary=_has_two_values(study.y[study.train]))
         forest = learner if isinstance(learner, ForestLearner) else ForestLearner(name="grf")
-        outcome, proposer = Metalearner.of("t", learner, forest), None
+        outcome = Metalearner.of("r", learner) if learner.name == "boost" else Metalearner.of("t", learner, forest)
+        proposer = None
         if options.ite_method in _PROPOSERS:
             kind, name = _PROPOSERS[options.ite_method]
             proposer = Metalearner.of(kind, learner if name is None else make_learners([name], binary=True)[0], forest)
@@ -118,7 +119,7 @@ class Observations:
         outcomes = Nuisances.of_arms(*(self.origin + self.unit * each for each in (found.untreated, found.treated)))
         effects = scores = aipw_scores(sample.y, trial.assignment, outcomes.untreated, outcomes.treated)
         if propose and models.proposer is not None:
-            same = models.options.ite_method == "tlearner"
+            same = models.proposer == models.outcome
             effects = (
                 self.unit * (found if same else cross_fit_effects(scaled, folds, models.proposer, seed, run)).effect
             )

@@ -43,7 +43,7 @@ def tree_key(plan: TreePlan, tree: int) -> np.uint64:
 
 
 @kernel
-def _fill_with_bits(key: np.uint64, draws: Ints) -> None:
+def fill_with_bits(key: np.uint64, draws: Ints) -> None:
     for i in range(len(draws)):
         draws[i] = random_bits(key, i)
 
@@ -51,7 +51,7 @@ def _fill_with_bits(key: np.uint64, draws: Ints) -> None:
 @kernel
 def _draw_bag(plan: TreePlan, bag: int, draws: Ints, in_bag: Ints) -> np.uint64:
     """Mark the half-sample that the bag's trees share, and say how large it is."""
-    _fill_with_bits(random_bits(plan.seed, 2 * bag + 1), draws)
+    fill_with_bits(random_bits(plan.seed, 2 * bag + 1), draws)
     bits = draws.view(np.uint32)
     places = size = np.uint64(max(plan.n_units // 2, plan.n_drawn))
     for unit in range(plan.n_units):
@@ -68,7 +68,7 @@ def _draw_units(plan: TreePlan, tree: int, scratch: Scratch) -> None:
     units_left = np.uint64(plan.n_units)
     if bagged:
         units_left = _draw_bag(plan, tree // 2, scratch.draws, role)
-    _fill_with_bits(random_bits(tree_key(plan, tree), 0), scratch.draws)
+    fill_with_bits(random_bits(tree_key(plan, tree), 0), scratch.draws)
     places, splitting_places = np.uint64(plan.n_drawn), np.uint64(plan.n_splitting)
     for unit in range(plan.n_units):
         eligible = np.uint64(role[unit]) if bagged else np.uint64(1)

@@ -54,7 +54,7 @@ def _keep_better(best: Any, names: Any, sums: Any, node: Node, only_counts: bool
 
 
 @kernel
-def _fill_histogram(codes: Ints, cells: Ints, columns: Any, terms: Floats, histogram: Floats) -> None:
+def fill_histogram(codes: Ints, cells: Ints, columns: Any, terms: Floats, histogram: Floats) -> None:
     for i in range(len(cells)):
         short_loop()
         code, term = codes[cells[i]], load(terms, 4 * i, 4)
@@ -168,7 +168,7 @@ def find_split(
             n_codes = max(n_codes, signed(training.n_codes[column]))
         names = load(_LANE_NAMES, 0, 16) + N_CODES * place
         if len(cells) * min(n_codes - 1, len(cells)) > 6 * len(cells) + 3 * n_codes:  # measured costs
-            _fill_histogram(codes, cells, columns, scratch.terms, scratch.histogram)
+            fill_histogram(codes, cells, columns, scratch.terms, scratch.histogram)
             best = _scan_histogram(scratch.histogram, n_codes, names, best, node, only_counts)
         else:
             best = _compare_directly(scratch, codes, cells, columns, n_codes, names, best, node, only_counts)
