@@ -39,9 +39,9 @@ def stand_alone(function, column, **options):
 
 ESTIMATORS = {
     "ensemble": ensemble,
-    "cate": stand_alone("cate", "effect", cv_folds=3, learner_params=BOOSTING),
+    "cate": stand_alone("cate", "effect", cv_folds=3),
     "tmle": stand_alone("tmle", "effect", cv_folds=3),
-    "cre": stand_alone("cre", "effect", learner_params=BOOSTING),
+    "cre": stand_alone("cre", "effect"),
     "forest": stand_alone("causal_forest", "estimate", n_trees=200),
 }
 
@@ -112,7 +112,12 @@ def test_a_binary_outcome(estimate):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_binary_outcome_with_every_learner(name):
-    params = {"grf": SMALL_FOREST["grf"], "ranger": {"n_estimators": 10}, "gbm": {"max_iter": 10}} | BOOSTING
+    params = {
+        "grf": SMALL_FOREST["grf"],
+        "ranger": {"n_estimators": 10},
+        "gbm": {"max_iter": 10},
+        "xgboost": {"n_estimators": 15, "learning_rate": 0.3},
+    }
     options = {"metalearner": "t", "learner_params": {name: params.get(name, {})}, "prop_score": 0.5, "cv_folds": 2}
     result = hd.cate("y", "d", X, rates_of_ten_and_twenty_percent(2000), algorithm=name, **options, **QUIET)
     assert result.effects.mean() == pytest.approx(0.1, abs=0.02)
