@@ -155,8 +155,8 @@ def _diagnose_survival(study: Study, rows: Mask) -> Remarks:
         f"{name}, {own.event.sum():,} events and {own.censored.sum():,} censored" for name, own in arms.items()
     )
     note = (
-        f"The outcome is the {measure} {roles['horizon']:g}, with {roles['event']!r} = 1 as the event. By then: "
-        f"{counts}. Censoring may depend on the arm and the covariates, but not otherwise on the risk."
+        f"The outcome is the {measure} {roles['horizon']:g}, with {roles['event']!r} = 1 as the event. "
+        "Censoring may depend on the arm and the covariates, but not otherwise on the risk."
     )
     cautions = [
         f"The {name} arm has only {count} event(s) by the horizon, too few for reliable intervals."
@@ -168,7 +168,7 @@ def _diagnose_survival(study: Study, rows: Mask) -> Remarks:
             f"For {rare / rows.sum():.0%} of the rows hardly any similar row is followed to the horizon, so their "
             "outcome is extrapolated. Choose a shorter `horizon`."
         )
-    return Remarks((note,), tuple(cautions))
+    return Remarks((note, f"By the horizon: {counts}."), tuple(cautions))
 
 
 def _thin_arms(assignment: Assignment) -> list[str]:
