@@ -85,7 +85,8 @@ class _Node:
         for extra in range(2**depth - 1):
             candidates = np.where(extra_leaves == extra, pairs, IMPOSSIBLE)
             cut, low, high = np.unravel_index(candidates.argmax(), pairs.shape)
-            if candidates[cut, low, high] <= best:
+            # Rounding to whole numbers can part equal trees, by at most one for each row.
+            if candidates[cut, low, high] <= best + len(self.values):
                 trees.append(trees[-1])
                 continue
             best, column = candidates[cut, low, high], int(np.searchsorted(self.starts, cut, "right")) - 1

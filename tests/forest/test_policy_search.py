@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from hte_dask.forest.policy_search import Split, arms_of, best_trees
@@ -40,6 +40,7 @@ def leaves(tree, codes, depth=0):
     min_leaf=st.integers(1, 4),
     tied=st.booleans(),
 )
+@example(seed=22518, sizes=[2], n_rows=8, n_arms=2, depth=1, min_leaf=1, tied=True)
 def test_each_size_of_tree_is_the_best_there_is(seed, sizes, n_rows, n_arms, depth, min_leaf, tied):
     rng = np.random.default_rng(seed)
     codes = np.array([rng.integers(size, size=n_rows) for size in sizes], np.uint8)
