@@ -11,6 +11,7 @@ from hte_dask.analysis.baselines import plan_scores
 from hte_dask.analysis.options import EffectOptions
 from hte_dask.analysis.plan import Plan
 from hte_dask.analysis.selection import select_effect_rows
+from hte_dask.analysis.several import each_comparison
 from hte_dask.analysis.sources import as_source
 from hte_dask.base.arrays import Floats, Mask
 from hte_dask.base.errors import InputError
@@ -82,7 +83,7 @@ def effect_curve(fit: Any, by: Any, *, knots: int | None = None, **options: Unpa
     return plan_effect_curve(fit, by, knots=knots, **options).run()
 
 
-def plan_effect_curve(fit: Any, by: Any, *, knots: int | None = None, **options: Any) -> Plan[CurveResult]:
+def _plan_curve(fit: Any, by: Any, *, knots: int | None = None, **options: Any) -> Plan[CurveResult]:
     check_keywords(options, EffectOptions)
     if knots is not None and not (isinstance(knots, Integral) and 2 <= knots <= _MOST_KNOTS):
         raise InputError(f"`knots` must be a whole number from 2 to {_MOST_KNOTS}, not {knots!r}.")
@@ -145,6 +146,9 @@ def plan_effect_curve(fit: Any, by: Any, *, knots: int | None = None, **options:
         )
 
     return plan_scores(source, rows).then(finish)
+
+
+plan_effect_curve = each_comparison(_plan_curve, "by")
 
 
 def _inner_rows(numbers: Floats, people: People) -> Mask:
