@@ -9,16 +9,20 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 import pandas as pd
 
+from hte_dask.analysis.budget import BudgetResult, plan_budgets
+from hte_dask.analysis.decisions import CHANGES, Stakes, assumption, beside_no_rule, giving, policy_gains
 from hte_dask.analysis.options import EffectOptions
-from hte_dask.analysis.plan import Pass, Plan
+from hte_dask.analysis.plan import Pass, Plan, together
 from hte_dask.analysis.pooled import PooledResult, pooled_fields
 from hte_dask.analysis.records import Repetition
-from hte_dask.analysis.rows import EffectRows
-from hte_dask.analysis.selection import select_effect_rows
+from hte_dask.analysis.several import comparisons_of, heading_of
 from hte_dask.analysis.sources import as_source
 from hte_dask.base.arrays import Floats, Ints
 from hte_dask.base.errors import InputError
 from hte_dask.base.options import check_keywords
+from hte_dask.causal.allocation import best_arms
+from hte_dask.data.costs import read_budgets
+from hte_dask.results.stacked import Stacked
 from hte_dask.stats.estimate import Estimate
 
 if TYPE_CHECKING:
@@ -29,73 +33,127 @@ DEFAULT_SHARES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class TargetingResult(PooledResult):
-    """`share_treated` is the share whose predicted effect exceeds the cost; NaN for a prediction fit."""
+    """`allocation` is the share of the people whom the policy gives each treated arm; NaN for a prediction fit."""
 
     shares: tuple[float, ...]
-    share_treated: float
+    allocation: pd.Series
+    better: str
+
+    method = (
+        "We summarised the gain from treating people in order of their prediction by rank-weighted average effects "
+        "(Yadlowsky et al. 2025), from doubly robust scores on held-out rows."
+    )
+
+    @property
+    def share_treated(self) -> float:
+        """The share for whom some arm's predicted gain exceeds its cost."""
+        return float(self.allocation.to_numpy().sum())
 
     @property
     def curve(self) -> pd.DataFrame:
-        """The tidy rows of the curve, with their `share`."""
-        return self.tidy().head(len(self.shares)).assign(share=self.shares)
+        """The tidy rows of each arm's curve, with their `share`."""
+        n_arms, n_shares = len(self.allocation), len(self.shares)
+        rows = np.add.outer((n_shares + 2) * np.arange(n_arms), np.arange(n_shares)).ravel()
+        return self.tidy().iloc[rows].assign(share=self.shares * n_arms)
+
+    @property
+    def finding(self) -> str:
+        if np.isnan(self.share_treated):
+            return ""
+        arms = list(map(self.labels.arm, self.allocation.index))
+        return (
+            f"{assumption(self.better, self.labels(self.outcome))}. A policy that follows the predictions "
+            f"{giving(arms, self.allocation.to_numpy())}. "
+            + beside_no_rule("it", self.tidy().tail(len(arms) + 1), arms, self.interval)
+            + "."
+        )
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """The gain at each share treated, with its 95% band."""
-        from hte_dask.results.plots import plot_band
+        """The gain at each share treated, with its band."""
+        from hte_dask.results.decision_plots import plot_rankings
 
-        ylabel = f"Gain in {self.outcome} per person treated, over treating at random"
-        curve = self.curve
-        ax = plot_band(100 * curve["share"], curve, ax, self.title, "Share treated, top-ranked first (%)", ylabel, ".-")
-        ax.axhline(0, color="black", linewidth=0.8)
-        return ax
+        ylabel = (
+            f"Gain per person treated, over treating at random ({CHANGES[self.better]} in {self.labels(self.outcome)})"
+        )
+        return plot_rankings(self.curve, ax, self.title, ylabel)
 
 
 def targeting(
-    fit: Any, cost: float = 0.0, *, shares: Sequence[float] = DEFAULT_SHARES, **options: Unpack[EffectOptions]
-) -> TargetingResult:
-    """The gain from treating people in the order of their prediction; a higher outcome counts as better.
+    fit: Any,
+    cost: Any = None,
+    *,
+    budget: float | Sequence[float] | None = None,
+    shares: Sequence[float] = DEFAULT_SHARES,
+    **options: Unpack[EffectOptions],
+) -> TargetingResult | BudgetResult | Stacked:
+    """The gain from treating people in the order of their prediction. A gain is a change that the fit calls `better`.
 
-    `top_10%` and so on are the average effect among that share, ranked within folds, less the overall average
-    effect. `autoc` is the area under that curve, the rank-weighted average effect of Yadlowsky et al., and
-    `qini` the same with each point weighted by its share. `policy-none` and `policy-all` are the gain per person,
-    net of `cost` (in the outcome's units), from treating exactly those whose predicted effect exceeds it. They
-    are given only for the fit's own outcome and treatment. The other options are those of `gates`.
+    `top_10%` and so on are the average gain among that share, ranked within folds, less the overall average. `autoc` is
+    the area under that curve, the rank-weighted average effect of Yadlowsky et al., and `qini` the same with each point
+    weighted by its share. `policy-none` and `policy-all` are the gain per person, net of costs, from giving each person
+    the arm whose predicted gain most exceeds its cost, over giving everyone control and each treated arm. They are
+    given only for the fit's own outcome and treatment.
+
+    Parameters
+    ----------
+    cost
+        A number, a column, or a mapping from each treated arm to one of those. Without a budget it is in the outcome's
+        units, and 0 by default. With one it is in the budget's units, and 1 by default.
+    budget
+        The mean cost a person that can be spent, or a list of those. The table then has the gain of the best
+        allocation, over treating none (`policy-none`), over spending as much on one arm at random (`policy-random`),
+        and over targeting that arm alone (`policy-only`).
+    **options
+        Those of `gates`. Several outcomes get a table each, stacked.
     """
-    return plan_targeting(fit, cost, shares=shares, **options).run()
+    return plan_targeting(fit, cost, budget=budget, shares=shares, **options).run()
 
 
 def plan_targeting(
-    fit: Any, cost: float = 0.0, *, shares: Sequence[float] = DEFAULT_SHARES, **options: Any
-) -> Plan[TargetingResult]:
+    fit: Any, cost: Any = None, *, budget: Any = None, shares: Sequence[float] = DEFAULT_SHARES, **options: Any
+) -> Plan[Any]:
     check_keywords(options, EffectOptions)
-    if not isinstance(cost, Real) or not np.isfinite(cost):
-        raise InputError(f"`cost` must be a number in the outcome's units, not {cost!r}.")
+    whole = as_source(fit, several=True)
+    chosen = list({one.key["outcome"]: one for one in comparisons_of(whole, options)}.values())
+    if len(chosen) > 1:
+        outcomes = [one.options.get("outcome", one.key["outcome"]) for one in chosen]
+        plans = [
+            plan_targeting(whole, cost, budget=budget, shares=shares, **options | {"outcome": y}) for y in outcomes
+        ]
+        keyed = [one._replace(key={"outcome": one.key["outcome"]}) for one in chosen]
+        return together(whole, plans).then(lambda results: Stacked.of(results, *heading_of(results, keyed)))
     if np.ndim(shares) != 1 or not len(shares) or not all(isinstance(q, Real) and 0 < q < 1 for q in shares):
         raise InputError(f"`shares` must be a list of numbers between 0 and 1, not {shares!r}.")
-    rows = select_effect_rows(source := as_source(fit), options)
-    ordered, has_policy = tuple(sorted(set(shares))), rows.own
-    if cost and not has_policy:
-        raise InputError("`cost` is compared with predicted effects, so it needs the fit's own outcome and treatment.")
+    (source, stakes), ordered = Stakes.of(whole, cost, options, rationed=budget is not None), tuple(sorted(set(shares)))
+    rows, arms = stakes.rows, stakes.arms
+    if stakes.costs.values.any() and not rows.own:
+        raise InputError(
+            "`cost` and `budget` are set against predicted effects, so they need the fit's own outcome and treatment."
+        )
+    if budget is not None:
+        return plan_budgets(source, stakes, read_budgets(budget, cost), np.array(ordered))
     names = [*(f"top_{100 * share:g}%" for share in ordered), "autoc", "qini"]
-    terms = [rows.term(name, tests_ranking=True) for name in names]
-    terms += [rows.term(name, ranked=True) for name in ("policy-none", "policy-all") if has_policy]
+    terms = [stakes.term(name, arm, tests_ranking=True) for arm in arms for name in names]
+    terms += stakes.policy_terms() * rows.own
 
     def finish(done: Pass) -> TargetingResult:
-        notes = ["top_q% is the effect among the top q% less the average effect; autoc is the area under that curve."]
-        share_treated = done.pooled.details[0] if has_policy else np.nan
-        if has_policy:
+        notes = ["top_q% is the gain among the top q% less the average gain; autoc is the area under that curve."]
+        given = done.pooled.details if rows.own else np.full(len(arms), np.nan)
+        if rows.own:
             notes.append(
-                f"The policy treats the {share_treated:.0%} whose predicted effect exceeds a cost of {cost:g}; its "
-                "rows give the net gain per person over treating none and all."
+                f"The policy sets each person's predicted gain against {stakes.costs.in_words(arms)}, and "
+                f"{giving(arms, given)}. Its rows are the net gain per person over {stakes.rivals}."
             )
+        grouping = "ranked on the analysed rows, within each fold"
         return TargetingResult(
-            title=f"Targeting: effect of {rows.assignment.contrast} on {rows.outcome}",
+            title=f"Targeting: {stakes.subject}",
             shares=ordered,
-            share_treated=share_treated,
-            **pooled_fields(done, terms, rows, notes, "ranked on the analysed rows, within each fold"),
+            allocation=pd.Series(given, list(arms), name="share"),
+            better=rows.better,
+            **pooled_fields(done, terms, rows, [*stakes.notes, *notes], grouping, **stakes.arm_column(terms)),
         )
 
-    return Plan(source, [partial(_gains, rows, np.array(ordered), cost if has_policy else None)], finish)
+    return Plan(source, [partial(_gains, stakes, np.array(ordered))], finish)
 
 
 def rank_weights(score: Floats, fold: Ints, shares: Floats, weights: Floats) -> Floats:
@@ -125,15 +183,14 @@ def rank_weights(score: Floats, fold: Ints, shares: Floats, weights: Floats) -> 
     return found.T
 
 
-def _gains(rows: EffectRows, shares: Floats, cost: float | None, repetition: Repetition) -> Estimate:
-    ite, fold = repetition.ite[rows.positions], repetition.fold[rows.positions]
-    average, deviations = rows.centred_scores(repetition)
-    gains = rank_weights(ite, fold, shares, rows.design.weighted(np.ones(len(ite)))) * deviations[:, None]
-    details = np.empty(0)
-    if cost is not None:
-        chosen, net = (ite > cost).astype(float), average + deviations - cost
-        gains, details = (
-            np.column_stack([gains, chosen * net, (chosen - 1) * net]),
-            np.array([rows.design.mean(chosen)]),
-        )
-    return rows.with_ties(replace(rows.mean(gains), details=details), repetition)
+def _gains(stakes: Stakes, shares: Floats, repetition: Repetition) -> Estimate:
+    rows, effects, scores = stakes.rows, stakes.effects(repetition), stakes.scores(repetition)
+    fold, deviations = repetition.fold[rows.positions], scores - rows.design.mean(scores)
+    gains = [rank_weights(own, fold, shares, stakes.weights) * deviations[:, [at]] for at, own in enumerate(effects.T)]
+    details: Floats = np.empty(0)
+    if rows.own:
+        chosen = best_arms(effects - stakes.costs.values)
+        gains.append(policy_gains(chosen, scores - stakes.paid(repetition)))
+        details = stakes.shares(chosen)
+    estimate = replace(rows.mean(np.hstack(gains)), details=details)
+    return estimate if rows.picks else rows.with_ties(estimate, repetition)

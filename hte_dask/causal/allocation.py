@@ -75,15 +75,23 @@ def arms_within(budget: float, effects: Floats, costs: Floats, rng: np.random.Ge
     return np.pad(steps.arms, [(0, 0), (1, 0)])[np.arange(len(taken)), taken.sum(axis=1)]
 
 
-def budget_gains(effects: Floats, costs: Floats, scores: Floats, budgets: Floats, weights: Floats) -> Floats:
-    """Rows by budgets: terms whose weighted mean is the gain, by the `scores`, of allocating by the `effects`.
+class Allocated(NamedTuple):
+    """`gains` is rows by budgets, and `shares` of the people budgets by treated arms."""
 
-    The budget is spent exactly, so chance in who is near the top moves the cut and not the spending. Each term is
+    gains: Floats
+    shares: Floats
+
+
+def allocate_budgets(effects: Floats, costs: Floats, scores: Floats, budgets: Floats, weights: Floats) -> Allocated:
+    """Allocate by the `effects`. The weighted mean of the gains is what that earns by the `scores`.
+
+    The budget is spent exactly, so chance in who is near the top moves the cut and not the spending. Each gain is
     therefore net of what its row's spending would have earned at the margin, which leaves the mean as it is and gives
     it the right variance.
     """
     steps, shares = Upgrades.of(effects, costs), weights / weights.sum()
-    earned, found = steps.increments(scores), np.empty((len(effects), len(budgets)))
+    earned, n_arms = steps.increments(scores), effects.shape[1]
+    found = Allocated(np.empty((len(effects), len(budgets))), np.empty((len(budgets), n_arms)))
     margins = steps.margins(np.outer(budgets, [0.75, 1, 1.25]).ravel(), weights)
     for at in range(len(budgets)):
         less, taken, more = (steps.taken(*margin) for margin in margins[3 * at : 3 * at + 3])
@@ -91,12 +99,14 @@ def budget_gains(effects: Floats, costs: Floats, scores: Floats, budgets: Floats
         binds = margins[3 * at + 1][0] > 0
         marginal = binds * np.vdot(near, earned) / (np.vdot(near, steps.cost) or np.inf)
         spent = np.einsum("rs,rs->r", taken, steps.cost)
-        found[:, at] = np.einsum("rs,rs->r", taken, earned) - marginal * (spent - shares @ spent)
+        found.gains[:, at] = np.einsum("rs,rs->r", taken, earned) - marginal * (spent - shares @ spent)
+        stopping = -np.diff(taken, append=0) * shares[:, None]
+        found.shares[at] = np.bincount(steps.arms.ravel(), stopping.ravel(), n_arms + 1)[1:]
     return found
 
 
 def lottery_gains(costs: Floats, scores: Floats, budgets: Floats, weights: Floats) -> Floats:
-    """As `budget_gains`, for one arm that is given at random until the budget is spent or everyone has it."""
+    """The gains of `allocate_budgets`, for one arm given at random until the budget is spent or everyone has it."""
     price, effect = (np.average(each, weights=weights) for each in (costs, scores))
     if price == 0:
         return np.tile(scores[:, None], len(budgets))

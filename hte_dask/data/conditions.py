@@ -38,7 +38,11 @@ class Condition:
     or_missing: bool = False
 
     def __str__(self) -> str:
-        statement = f"{self.covariate} {self.relation} {self.label}".rstrip()
+        return self.labelled(self.covariate)
+
+    def labelled(self, name: str) -> str:
+        """The statement, with this `name` for the covariate."""
+        statement = f"{name} {self.relation} {self.label}".rstrip()
         return f"({statement} or missing)" if self.or_missing else statement
 
     def holds(self, frame: pd.DataFrame) -> Mask:

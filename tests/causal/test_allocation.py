@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import linprog
 
-from hte_dask.causal.allocation import arms_within, budget_gains, lottery_gains, with_control
+from hte_dask.causal.allocation import allocate_budgets, arms_within, lottery_gains, with_control
 
 
 @st.composite
@@ -30,7 +30,7 @@ def test_the_gain_is_that_of_the_linear_programme(problem):
     effects, costs, budget, rng = problem
     weights = rng.integers(1, 4, len(effects)).astype(float)
     gain, spent = (
-        np.average(budget_gains(effects, costs, scores, np.array([budget]), weights)[:, 0], weights=weights)
+        np.average(allocate_budgets(effects, costs, scores, np.array([budget]), weights).gains[:, 0], weights=weights)
         for scores in (effects, costs)
     )
     assert gain == pytest.approx(optimum(effects, costs, budget, weights), abs=1e-7) and spent <= budget + 1e-9
@@ -57,7 +57,7 @@ def test_the_terms_have_the_variance_of_the_gain():
     for _ in range(400):
         effects, costs = 5 + rng.normal(size=(400, 2)), rng.uniform(0.5, 1.5, (400, 2))
         scores = effects + rng.normal(size=(400, 2))
-        ranked = budget_gains(effects, costs, scores, budgets, ones)
+        ranked = allocate_budgets(effects, costs, scores, budgets, ones).gains
         terms = np.hstack([ranked, lottery_gains(costs[:, 0], scores[:, 0], budgets, ones)])
         found.append([terms.mean(axis=0), terms.std(axis=0) / 20])
     gains, errors = np.moveaxis(found, 1, 0)
