@@ -30,6 +30,11 @@ Data = Annotated[Path | None, typer.Option(help="The data file, in place of the 
 Store = Annotated[Path | None, typer.Option(help="The store, in place of the pipeline's.")]
 Cluster = Annotated[Path | None, typer.Option(help="A cluster file. Without one, this machine's cores are used.")]
 Cores = Annotated[int | None, typer.Option("--n-cores", help="How many of this machine's cores to use.")]
+NewData = Annotated[Path, typer.Argument(help="A data file with the fit's covariates.")]
+RowsFile = Annotated[Path, typer.Option("--output", "-o", help="A .csv or .parquet file.")]
+Keep = Annotated[list[str] | None, typer.Option(help="A column to copy to the output, such as an id. Repeat for more.")]
+Outcome = Annotated[str | None, typer.Option(help="One outcome of a fit with several.")]
+Raw = Annotated[bool, typer.Option("--raw", help="Do not calibrate the predictions.")]
 
 
 @app.command()
@@ -105,15 +110,50 @@ def merge(
 @app.command()
 def predict(
     store: StorePath,
-    new_data: Annotated[Path, typer.Argument(help="A data file with the fit's covariates.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="A .csv or .parquet file.")],
+    new_data: NewData,
+    output: RowsFile,
+    keep: Keep = None,
+    arm: Annotated[str | None, typer.Option(help="One arm of a fit with several.")] = None,
+    outcome: Outcome = None,
+    raw: Raw = False,
     n_cores: Cores = None,
 ) -> None:
     """Write the predicted effect of each row of a new data file."""
     from hte_dask.app.outputs import ROW_ENDINGS, check_destination, write_output
 
     check_destination(output, ROW_ENDINGS, [new_data])
-    write_output(hd.predict(store, new_data, n_cores=n_cores), output)
+    rows = hd.predict(store, new_data, arm=arm, outcome=outcome, keep=keep, calibrate=not raw, n_cores=n_cores)
+    write_output(rows, output)
+    _tell(f"Wrote {output}")
+
+
+@app.command()
+def allocate(
+    store: StorePath,
+    new_data: NewData,
+    output: RowsFile,
+    cost: Annotated[
+        list[str] | None, typer.Option(help="A number or a column; or ARM=that, repeated for each treated arm.")
+    ] = None,
+    budget: Annotated[
+        float | None, typer.Option(help="The mean cost a person; without --cost, the share who can be treated.")
+    ] = None,
+    depth: Annotated[int | None, typer.Option(help="Follow a policy tree of this depth.")] = None,
+    on: Annotated[list[str] | None, typer.Option(help="A column that the tree may ask about. Repeat for more.")] = None,
+    keep: Keep = None,
+    outcome: Outcome = None,
+    raw: Raw = False,
+    n_cores: Cores = None,
+) -> None:
+    """Write the arm that each row of a new data file should get."""
+    from hte_dask.app.outputs import ROW_ENDINGS, check_destination, write_output
+
+    check_destination(output, ROW_ENDINGS, [new_data])
+    choices = {"budget": budget, "depth": depth, "on": on, "keep": keep, "outcome": outcome, "calibrate": not raw}
+    rows = hd.allocate(store, new_data, _costs(cost), **choices, n_cores=n_cores)
+    write_output(rows, output)
+    for note in rows.attrs["notes"]:
+        _tell(note)
     _tell(f"Wrote {output}")
 
 
@@ -130,6 +170,21 @@ def report(
 def news() -> None:
     """Show the installed version and its changelog."""
     hd.ensemble_news()
+
+
+def _costs(given: list[str] | None) -> Any:
+    def value(text: str) -> float | str:
+        try:
+            return float(text)
+        except ValueError:
+            return text.strip()
+
+    if not given or (len(given) == 1 and "=" not in given[0]):
+        return value(given[0]) if given else None
+    by_arm = {arm: value(text) for arm, _, text in (each.rpartition("=") for each in given)}
+    if "" in by_arm or len(by_arm) < len(given):
+        raise InputError("Give --cost once for all arms, or once for each arm as in --cost letter=0.5.")
+    return by_arm
 
 
 def _print(tables: dict[str, Any], as_json: bool) -> None:
