@@ -13,6 +13,7 @@ from hte_dask.analysis.gates import plan_gates, plan_gates_restricted, plan_gavs
 from hte_dask.analysis.heterogeneity import plan_heterogeneity_test
 from hte_dask.analysis.performance import plan_learner_table
 from hte_dask.analysis.plan import Plan
+from hte_dask.analysis.policy_tree import plan_policy_tree
 from hte_dask.analysis.projection import plan_projection
 from hte_dask.analysis.subgroups import plan_subgroups
 from hte_dask.analysis.summary import plan_summary
@@ -31,6 +32,7 @@ PLANS: dict[str, Callable[..., Plan[Any]]] = {
     "gates_restricted": plan_gates_restricted,
     "gavs_restricted": plan_gavs_restricted,
     "targeting": plan_targeting,
+    "policy_tree": plan_policy_tree,
     "subgroups": plan_subgroups,
     "learner_table": plan_learner_table,
     "convergence": plan_convergence,

@@ -15,7 +15,7 @@ SOURCES = ("read_data", "simulate_trial", "generate_cre_dataset", "fetch_microcr
 ENSEMBLES = ("ensemble_hte", "ensemble_pred")
 # A placebo refits, so it cannot share the others' pass over the repetitions.
 ANALYSES = (*PLANS, "placebo")
-PER_ROW = ("ite", "predict")
+PER_ROW = ("ite", "predict", "allocate")
 ESTIMATORS = ("cate", "tmle", "causal_forest", "cre")
 _PLOTTED_BY_COLUMN = ("cate", "tmle", "causal_forest")
 _PATHS = ("data", "store", "report")

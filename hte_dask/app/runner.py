@@ -90,7 +90,7 @@ def _prepare(pipeline: Pipeline, n_cores: int | None) -> tuple[Any, Run | None]:
     for call in pipeline.among(ENSEMBLES):
         run = PLANNERS[call.name](data=frame, store=pipeline.store, **_with_cores(call, n_cores))
         _check_analyses(pipeline, run.empty_fit)
-        for prediction in pipeline.among(("predict",)):
+        for prediction in pipeline.among(("predict", "allocate")):
             run.study.encoder.transform(read_data(prediction.arguments["new_data"]))
     for position, call in enumerate(pipeline.among(ESTIMATORS)):
         if call.plot_by is not None:
