@@ -23,6 +23,7 @@ _NAMES_BY_MODULE = {
     "analysis.policy_tree": ["policy_tree"],
     "analysis.subgroups": ["subgroups"],
     "analysis.summary": ["summary"],
+    "analysis.survival_curves": ["survival_curves"],
     "analysis.targeting": ["targeting"],
     "results.side_by_side": ["side_by_side"],
     "data.files": ["read_data"],

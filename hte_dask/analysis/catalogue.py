@@ -17,6 +17,7 @@ from hte_dask.analysis.policy_tree import plan_policy_tree
 from hte_dask.analysis.projection import plan_projection
 from hte_dask.analysis.subgroups import plan_subgroups
 from hte_dask.analysis.summary import plan_summary
+from hte_dask.analysis.survival_curves import plan_survival_curves
 from hte_dask.analysis.targeting import plan_targeting
 
 PLANS: dict[str, Callable[..., Plan[Any]]] = {
@@ -38,4 +39,5 @@ PLANS: dict[str, Callable[..., Plan[Any]]] = {
     "convergence": plan_convergence,
     "attrition": plan_attrition,
     "balance": plan_balance,
+    "survival_curves": plan_survival_curves,
 }
