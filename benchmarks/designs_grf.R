@@ -1,14 +1,12 @@
 # grf's default forest for several arms, an instrument or a survival time, with predictions at the rows of X_new.
-# The probabilities of the arms are known, and equal.
 library(grf)
-arms <- max(W) + 1
 seconds <- cpu_seconds({
   forest <- if (!is.null(received)) {
-    instrumental_forest(X, Y, received, W, Z.hat = 0.5, num.threads = 1, seed = 1)
+    instrumental_forest(X, Y, received, W, num.threads = 1, seed = 1)
   } else if (!is.null(event)) {
-    causal_survival_forest(X, Y, W, event, W.hat = 0.5, horizon = horizon, num.threads = 1, seed = 1)
+    causal_survival_forest(X, Y, W, event, horizon = horizon, num.threads = 1, seed = 1)
   } else {
-    multi_arm_causal_forest(X, Y, factor(W), W.hat = rep(1 / arms, arms), num.threads = 1, seed = 1)
+    multi_arm_causal_forest(X, Y, factor(W), num.threads = 1, seed = 1)
   }
   predicted <- predict(forest, X_new, num.threads = 1)
 })

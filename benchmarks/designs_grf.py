@@ -2,7 +2,7 @@
 
     python benchmarks/designs_grf.py [--designs TEXT] [--draws N] [--rows N] [--methods ...] [--cache FOLDER]
 
-All use one thread and their defaults, and know the arms' probabilities. The ensemble has one repetition.
+All use one thread and their defaults, so the forests estimate the propensity. The ensemble has one repetition.
 """
 
 import argparse
@@ -81,9 +81,9 @@ def counted_times(rng, n):
     return censored(data, times, rng.poisson(9 + 4 * data["x3"]), treated - untreated)
 
 
-OFFER = {"received": "received", "prop_score": 0.5}
-EVENT = {"event": "event", "prop_score": 0.5}
-ARMS = {"control": 0, "prop_score": 0.5}
+OFFER = {"received": "received"}
+EVENT = {"event": "event"}
+ARMS = {"control": 0}
 DESIGNS = {
     "arms, linear": (simulated(arms=3), ARMS),
     "arms, doses": (doses, ARMS),
@@ -121,7 +121,7 @@ OURS = {"causal_forest": forest, "ensemble_hte": ensemble}
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--designs", default="", help="only those whose name holds this text")
-    parser.add_argument("--draws", type=int, default=3)
+    parser.add_argument("--draws", type=int, default=5)
     parser.add_argument("--rows", type=int, default=2000)
     parser.add_argument("--methods", nargs="+", choices=[*OURS, "grf"], default=[*OURS, "grf"])
     parser.add_argument("--cache", help="a folder that keeps grf's results, and so its times, between runs")

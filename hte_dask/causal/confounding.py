@@ -25,7 +25,7 @@ def effect_and_scale(y: Floats, assignment: Assignment, outcomes: Nuisances, tar
     residual = y - np.where(assignment.d == 1, outcomes.treated, outcomes.untreated)
     noise = (residual - residual_levels(residual, assignment)) ** 2
     weights, contrast = _representer(assignment, target)
-    size = 2 * contrast - weights**2
+    size: Floats = 2 * contrast - weights**2
     # The first form is insensitive to errors in the propensity, but large ones can make it negative.
     size = size if assignment.design.mean(size) > 0 else weights**2
     squares = Scores(np.column_stack([noise, size]), assignment).estimate()
