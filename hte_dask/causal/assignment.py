@@ -25,6 +25,7 @@ _SIZE = 0.05
 _MOST_EXPLAINED = 0.8
 _MOST_UNMATCHED = 0.1
 _FEWEST_COUNTERPARTS = 5
+_ENOUGH_COUNTERPARTS = 20
 POOR_OVERLAP_SHARE = 0.02
 _KEEP_OVERLAP = "Keep the rows that could be in either arm with `train_idx=`"
 
@@ -103,8 +104,17 @@ class Assignment:
 
     @property
     def lacks_arm(self) -> Mask:
-        """For the control and the treated arm, the rows that have next to no chance of being in it."""
-        return np.array([self.unbounded > 1 - self.default_bound, self.unbounded < self.default_bound])
+        """For the control and the treated arm, the rows that have next to no chance of being in it.
+
+        A small chance that is known is no obstacle where enough such rows are in the arm all the same.
+        """
+        chances = np.array([1 - self.unbounded, self.unbounded])
+        remote = chances < self.default_bound
+        if self.source != "estimated":
+            for chance, marked in zip(chances, remote, strict=True):
+                ordered = np.sort(chance[marked])
+                marked &= chance < ordered[ordered.cumsum() >= _ENOUGH_COUNTERPARTS].min(initial=1)
+        return remote
 
     @property
     def poor_overlap(self) -> bool:

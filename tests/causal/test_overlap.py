@@ -52,3 +52,10 @@ def test_rules_still_predict_and_plot_under_poor_overlap():
 def test_the_ensemble_checks_a_constant_prop_score_and_offers_the_way_on():
     with pytest.raises(hd.InputError, match="observational=True and no `prop_score`"):
         estimate("ensemble_hte", trial(600, confounding=1), prop_score=0.5)
+
+
+@pytest.mark.parametrize(("n", "poor"), [(1000, True), (30_000, False)])
+def test_a_small_known_chance_is_enough_in_a_large_trial(n, poor):
+    data = trial(n).assign(p=lambda data: np.where(data["x2"] > 1, 0.01, 0.5))
+    data["d"] = 1 * (np.random.default_rng(0).random(n) < data["p"])
+    assert estimate("cate", data, prop_score="p").poor_overlap == poor

@@ -55,7 +55,9 @@ class Broken(RegressorMixin, BaseEstimator):
 
 
 @pytest.mark.parametrize("outcome", ["binary", "continuous"])
-def test_targeting_matches_r(outcome):
+def test_targeting_matches_r(outcome, monkeypatch):
+    # These data overlap poorly, for which R does not widen its errors.
+    monkeypatch.setattr("hte_dask.causal.assignment.POOR_OVERLAP_SHARE", 1)
     case = REFERENCE[outcome]
     given = {"prop_score": REFERENCE["g"], "outcome_predictions": np.array(case["Q"])}
     result = fit(None, case["y"], REFERENCE["d"], np.array(REFERENCE["X"]), propensity_bound=0.025, **given)
