@@ -9,11 +9,11 @@ import pandas as pd
 from hte_dask.base.arrays import Ints, Mask
 from hte_dask.causal.assignment import Assignment
 from hte_dask.data.study import Study
-from hte_dask.results.result import Result
+from hte_dask.results.stacked import JointResult
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Averages(Result):
+class Averages(JointResult):
     """`overlap_fields` gives these fields.
 
     Attributes

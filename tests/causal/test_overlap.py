@@ -56,6 +56,6 @@ def test_the_ensemble_checks_a_constant_prop_score_and_offers_the_way_on():
 
 @pytest.mark.parametrize(("n", "poor"), [(1000, True), (30_000, False)])
 def test_a_small_known_chance_is_enough_in_a_large_trial(n, poor):
-    data = trial(n).assign(p=lambda data: np.where(data["x2"] > 1, 0.01, 0.5))
+    data = trial(n).assign(p=lambda data: np.where(data["x2"] > 1.35, 0.01, 0.5))
     data["d"] = 1 * (np.random.default_rng(0).random(n) < data["p"])
     assert estimate("cate", data, prop_score="p").poor_overlap == poor
