@@ -45,17 +45,21 @@ class Scores(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Boosted:
-    """`products` has each one's coefficients in the outcome and the effect; `slopes` start with an intercept."""
+    """`products` has each one's coefficients in the outcome and the effect, and `limits` its range in training.
+
+    `slopes` start with an intercept.
+    """
 
     coding: Coding
     family: Family
     products: dict[Product, Floats]  # (2, folds)
+    limits: Floats  # (2, products)
     slopes: Floats  # (2, folds, 1 + columns)
     trees: list[SmallTrees]
 
     def scores(self, X: Floats) -> Scores:
         coded = self.coding(X)
-        outcome, terms = _sum_products(self.products, coded)
+        (outcome, terms), _ = _sum_products(self.products, coded, self.limits)
         weak = self.slopes[:, :, :1] + self.slopes[:, :, 1:] @ coded.linear()
         for part, trees in zip(weak, self.trees, strict=False):
             part += predict_trees(trees, coded)
@@ -72,7 +76,7 @@ def fit_boosted(X: Floats, target: Target, folds: Ints, settings: BoostSettings,
         found = _fit_terms(coded.take(rows), target.take(rows), settings.max_terms, derive_seed(seed, "terms", fold))
         for product, treated, coefficient in found:
             products.setdefault(product, np.zeros((2, n_folds)))[int(treated), fold] = coefficient
-    outcome, terms = _sum_products(products, coded)
+    (outcome, terms), limits = _sum_products(products, coded)
     scores, linear = outcome + target.treatment * terms, coded.linear()
     slopes, trees = np.zeros((2, n_folds, 1 + len(linear))), []
     for part, multiplier in enumerate(target.multipliers):
@@ -82,7 +86,7 @@ def fit_boosted(X: Floats, target: Target, folds: Ints, settings: BoostSettings,
         if len(linear) and settings.max_rounds:
             trees.append(grow_trees(coded, target, part, folds, scores, settings, derive_seed(seed, "trees", part)))
             scores += multiplier * predict_trees(trees[-1], coded)
-    return Boosted(coding, target.family, products, slopes, trees)
+    return Boosted(coding, target.family, products, limits, slopes, trees)
 
 
 def warm_up(announce: Callable[[], None]) -> None:
@@ -119,11 +123,13 @@ def _fit_slopes(X: Floats, target: Target, part: int, score: Floats) -> Floats:
     return np.append(level - centre @ slopes, slopes)
 
 
-def _sum_products(products: dict[Product, Floats], coded: Coded) -> Floats:
-    """Parts by folds by rows. The products are taken a few at a time, to bound the memory."""
+def _sum_products(products: dict[Product, Floats], coded: Coded, limits: Floats | None = None) -> tuple[Floats, Floats]:
+    """Parts by folds by rows, and the products' limits. They are taken a few at a time, to bound the memory."""
     names, coefficients = list(products), np.stack(list(products.values()), axis=-1)
-    sums = np.zeros((*coefficients.shape[:2], coded.codes.shape[1]))
+    sums, found = np.zeros((*coefficients.shape[:2], coded.codes.shape[1])), np.empty((2, len(names)))
     for start in range(0, len(names), 16):
-        values = np.array([evaluate(product, coded) for product in names[start : start + 16]])
-        sums += coefficients[:, :, start : start + 16] @ values
-    return sums
+        some = slice(start, start + 16)
+        values = np.array([evaluate(product, coded) for product in names[some]])
+        found[:, some] = (values.min(axis=1), values.max(axis=1)) if limits is None else limits[:, some]
+        sums += coefficients[:, :, some] @ values.clip(*found[:, some, None])
+    return sums, found

@@ -18,13 +18,13 @@ from hte_dask.stats.clusters import cluster_sums
 
 _MOST_FACTORS = 3
 _SHORTLIST = 8
-_MOST_REFUSALS = 10
+_MOST_REFUSALS = 5
 # Prices are in squared z statistics. A term costs this beyond twice the log of the number of its rivals,
 _PRICE = 3
 # and a knot this much more. Each term that is found lowers the next one's price, as in a false discovery rate.
 _KNOT_PRICE, _DISCOUNT = 6, 3
-# The share of its price that a term must earn by the jackknife too, so that no outlier buys one.
-_JACKKNIFE_SHARE = 0.4
+# So that no outliers buy a term, it must earn this share of its price without the two rows that favour it most.
+_DOUBTED, _DOUBTED_SHARE = 2, 0.5
 # A term is taken without rescanning the other parents if it gains this share of what they last did.
 _GOOD_ENOUGH = 0.7
 _CODES = np.arange(N_CODES)
@@ -68,7 +68,7 @@ def find_terms(coded: Coded, target: Target, most_steps: int) -> tuple[list[Term
     """The terms that earn their price by least squares, the constants first; and the variance that is left."""
     search, refusals = _Search(coded, target, most_steps), 0
     while search.steps.sum() < most_steps and refusals < _MOST_REFUSALS and (parent := search.best_parent()):
-        refusals += not search.extend(parent)
+        refusals = max(refusals - 1, 0) if search.extend(parent) else refusals + 1
     return search.terms, search.noise
 
 
@@ -79,7 +79,7 @@ class _Parent:
     product: Product
     values: Floats
     columns: Ints
-    refused: list[tuple[int, int]]
+    refused: list[tuple[int, ...]]
     scanned: int = -1
     profit: float = np.inf
     best: tuple[int, ...] = ()  # the part, column, shape and knot
@@ -94,6 +94,7 @@ class _Search:
         self.coded, self.target, self.roots = coded, target, np.sqrt(target.weights)
         self.by_row, self.multipliers = np.ascontiguousarray(coded.codes.T), target.multipliers
         self.residual, self.basis = self.roots * target.y, np.empty((6 * most_steps + 2, n_rows))
+        self.heard = np.ones(n_rows)
         self.terms: list[Term] = []
         self.tried: set[Term] = set()
         self.parents: dict[Product, _Parent] = {}
@@ -131,9 +132,7 @@ class _Search:
         # With the parent, one side of a step implies the other. The smaller is likelier to be the whole story.
         children.sort(key=lambda child: np.count_nonzero(child[1]))
         new = [(parent.product, parent.values), *children[: 1 + (shape == KINK)]]
-        if not self._holds(np.array([values for _, values in new]) * self.multipliers[part], parent.price):
-            parent.refused.append((part, column))
-            parent.scanned = -1
+        if not self._holds(parent, np.array([values for _, values in new]) * self.multipliers[part]):
             return False
         for product, values in new:
             self._add(product, values, part == 1)
@@ -154,7 +153,7 @@ class _Search:
         if parent.scanned == step:
             return
         columns, found = parent.columns, np.empty((len(self.steps), len(parent.columns), 3))
-        rows = parent.values, self.residual, self.multipliers[-1]
+        rows = parent.values, self.residual * self.heard, self.multipliers[-1]
         find_shapes(self.by_row, *self.coded[1:], columns, *rows, _KNOT_PRICE * self.noise, *self.memory, found)
         gains = found[:, :, 0] / self.noise + self.discounts
         for part, column in parent.refused:
@@ -170,16 +169,24 @@ class _Search:
         if parent.product and len(columns) > _SHORTLIST:
             parent.columns = np.sort(np.argsort(-gains.max(axis=0).round(2), kind="stable")[:_SHORTLIST])
 
-    def _holds(self, columns: Floats, price: float) -> bool:
-        residual, units = self.residual, self.target.units
+    def _holds(self, parent: _Parent, columns: Floats) -> bool:
+        """If not, whatever made the `columns` look good is kept from doing so again."""
+        residual, units = self.residual * self.heard, self.target.units
         gram = columns @ columns.T
         fitted = np.linalg.solve(gram + np.diag(1e-9 * gram.diagonal() + 1e-100), columns @ residual) @ columns
-        gain = fitted @ fitted
-        if units is not None and gain < (price + _KNOT_PRICE) * self.noise * _excess_variance(fitted, residual, units):
+        gain, pulls, price = fitted @ fitted, fitted * residual, parent.price * self.noise
+        parent.scanned = -1
+        if units is not None and gain < (price + _KNOT_PRICE * self.noise) * _excess_variance(fitted, residual, units):
+            parent.refused.append(parent.best[:2])
             return False
-        pulls, sizes = cluster_sums(np.array([fitted * (residual - fitted), fitted**2]).T, units).T
-        shifts = pulls / (gain * (1 + 1e-9) - sizes + 1e-100)
-        return bool(_JACKKNIFE_SHARE * price * (shifts @ shifts) < 1)
+        top = np.argpartition(-pulls, _DOUBTED)[:_DOUBTED]
+        pull, size = gain - pulls[top].sum(), gain - fitted[top] @ fitted[top]
+        if pull > 0 and pull**2 > _DOUBTED_SHARE * price * max(size, 1e-9 * gain):
+            return True
+        self.heard[top] = 0
+        for each in self.parents.values():
+            each.scanned = -1
+        return False
 
     def _add(self, product: Product, values: Floats, treated: bool) -> None:
         """A term of the effect brings its like in the outcome, which would otherwise confound it."""

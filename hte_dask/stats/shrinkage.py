@@ -11,6 +11,8 @@ _MOST_IDLE_COLUMNS = 64
 _PRUNING_ROUNDS = 5
 # A column is pruned unless its squared z statistic is about four times this.
 _PRUNING = 3
+# The widest prior for what a column adds to its most extreme row, in standard deviations of y or in log odds.
+_WIDEST_PRIOR = 3
 
 
 def adaptive_ridge(X: Floats, y: Floats, weights: Floats, inflation: Floats | float = 1.0) -> Floats:
@@ -56,13 +58,14 @@ def variance_inflation(X: Floats, y: Floats, weights: Floats, units: Ints | None
 def pruned_glm(design: Floats, y: Floats, weights: Floats, family: Family, noise: float, free: Mask) -> Floats:
     """Coefficients that are all but unpenalised where the evidence is strong, and nearly zero where it is not.
 
-    Each column that is not `free` has its own ridge penalty, by MacKay's updates. `noise` is the dispersion.
+    Each column that is not `free` has its own ridge penalty, by MacKay's updates. `noise` is the dispersion,
+    and a gaussian `y` is standardised.
     """
     size = np.einsum("ij,ij,i->j", design, design, weights)
-    penalty, start = size * 1e-6 / len(y), np.zeros_like(size)
+    # Without this floor, two columns that differ in one row could take huge and opposite coefficients.
+    penalty = np.where(free, 1e-6, (noise + 1e-9) * (np.abs(design).max(axis=0) / _WIDEST_PRIOR) ** 2)
+    start = np.zeros_like(size)
     if family != "gaussian":
-        # This keeps a perfectly separated sample's coefficients finite.
-        penalty = np.where(free, penalty, size * 0.01 / len(y))
         start = fit_glm(design, y, family, weights=weights, penalty=penalty, tolerance=1e-4)
     gradient, information = glm_derivatives(design, design @ start, y, weights, family)
     moments, least = gradient + information @ start, penalty
@@ -70,7 +73,7 @@ def pruned_glm(design: Floats, y: Floats, weights: Floats, family: Family, noise
         inverse = np.linalg.inv(information + np.diag(penalty))
         determined = np.maximum(1 - penalty * inverse.diagonal(), 1e-6)
         wanted = _PRUNING * noise * determined / ((inverse @ moments) ** 2 + 1e-100)
-        penalty = np.where(free, least, wanted.clip(least, 1e4 * size))
+        penalty = np.where(free, least, np.maximum(np.minimum(wanted, 1e4 * size), least))
     found = np.linalg.solve(information + np.diag(penalty), moments)
     if family == "gaussian":
         return found

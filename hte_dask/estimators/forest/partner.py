@@ -1,0 +1,97 @@
+"""The boosted models that an honest forest is averaged with.
+
+A forest smooths: where many covariates each matter a little, or few matter sharply, its estimates are too flat, and
+intervals for its noise alone miss. Boosting has other faults, so the two are mixed as held-out rows advise.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hte_dask.base.arrays import Floats
+from hte_dask.base.seeds import derive_seed
+from hte_dask.base.tasks import TaskMap
+from hte_dask.learners.boost import BoostFit, BoostLearner
+from hte_dask.learners.sample import Sample
+from hte_dask.stats.regression import robust_regression
+
+BOOST = BoostLearner(name="boost")
+_REPEATS = 3
+_PRIOR_SHARE, _PRIOR_SPREAD = 0.5, 0.3
+# The variance of the models' mean over that between them. The jackknife's factor is 3, and is too large for a model
+# that selects, since averaging smooths its jumps.
+_JACKKNIFE = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Partner:
+    """Models from several splits into folds. Given the probability of treatment `p`, they predict effects.
+
+    Attributes
+    ----------
+    held_out, expected
+        For the training rows, from the models that did not see them: what is predicted, and the outcome.
+    share
+        The models' weight beside the forest.
+    usual_gap
+        The median squared difference between them and the forest.
+    """
+
+    fits: list[BoostFit]
+    p: float | None
+    held_out: Floats
+    expected: Floats
+    share: float = _PRIOR_SHARE
+    usual_gap: float = 0.0
+
+    @classmethod
+    def fit(cls, sample: Sample, seed: int, run: TaskMap, d: Floats | None = None, p: Floats | None = None) -> "Partner":
+        seeds = [derive_seed(seed, "boost", repeat) for repeat in range(_REPEATS)]
+        fits, held_out, expected = zip(*run(_fit, (sample, d, p), seeds), strict=True)
+        return cls(list(fits), None if p is None else float(p.mean()), np.mean(held_out, 0), np.mean(expected, 0))
+
+    def weighed(self, out_of_bag: Floats, residual: Floats, contrast: Floats | float, sample: Sample) -> "Partner":
+        """With the share by which `contrast` times the mix fits the `residual` best, shrunk towards a half."""
+        rows = np.isfinite(out_of_bag)
+        gap = np.where(rows, self.held_out - out_of_bag, 0)
+        # A few wild predictions must not decide for all the other rows.
+        gap = gap.clip(*np.quantile(gap, [0.01, 0.99]))
+        if np.ptp(gap) <= 1e-9 * np.abs(residual).max():
+            return self
+        design = (np.array([np.ones(len(gap)), gap - gap.mean()]) * contrast * rows).T
+        left = np.where(rows, residual - contrast * out_of_bag, 0)
+        found = robust_regression(design, left, np.array([[0.0, 1]]), sample.weights, sample.units, published=True)
+        trust = _PRIOR_SPREAD**2 / (_PRIOR_SPREAD**2 + found.std_error[0] ** 2)
+        share = np.clip(_PRIOR_SHARE + np.nan_to_num(trust * (found.values[0] - _PRIOR_SHARE)), 0, 1)
+        return replace(self, share=float(share), usual_gap=float(np.median(gap**2)))
+
+    def mix(self, forest: Floats, X: Floats, run: TaskMap, held_out: bool = False) -> Floats:
+        """Mix with the `forest`'s estimates and any standard errors. If `held_out`, `X` is the training rows."""
+        share, own = self.share, self.held_out
+        if not held_out or len(forest) > 1:
+            each = np.vstack(run(_predict, (X, self.p), self.fits))
+            own = own if held_out else each.mean(axis=0)
+        estimate = share * own + (1 - share) * forest[0]
+        if len(forest) == 1:
+            return estimate[None]
+        error, own_error = forest[1], np.sqrt(_JACKKNIFE * each.var(axis=0, ddof=1))
+        # Their noise is taken to have a correlation of a half. Where they disagree, one of them is biased.
+        between = error * own_error + (own - forest[0]) ** 2 + 2 * self.usual_gap
+        variance = ((1 - share) * error) ** 2 + (share * own_error) ** 2 + share * (1 - share) * between
+        return np.array([estimate, np.sqrt(variance)])
+
+
+def _fit(shared: tuple[Sample, Floats | None, Floats | None], seed: int) -> tuple[BoostFit, Floats, Floats]:
+    sample, d, p = shared
+    if p is None:
+        fit = BOOST.fit(sample, seed)
+        expected = fit.held_out(fit.outcomes(sample.X))
+        return fit, expected, expected
+    fit = BOOST.fit(sample, seed, d, p)
+    untreated, treated = fit.held_out(fit.arms(sample.X, p))
+    return fit, treated - untreated, untreated + p * (treated - untreated)
+
+
+def _predict(shared: tuple[Floats, float | None], fit: BoostFit) -> Floats:
+    X, p = shared
+    return fit.outcomes(X) if p is None else np.diff(fit.arms(X, p), axis=0)[0]
