@@ -14,11 +14,10 @@ from hte_dask.boosting.coding import Coded
 from hte_dask.boosting.target import Target
 from hte_dask.forest.kernels.records import N_CODES, aligned_zeros
 from hte_dask.forest.kernels.shaping import KINK, LINE, find_shapes
-from hte_dask.stats.clusters import cluster_sums
 
 _MOST_FACTORS = 3
 _SHORTLIST = 8
-_MOST_REFUSALS = 5
+_MOST_REFUSALS = 8
 # Prices are in squared z statistics. A term costs this beyond twice the log of the number of its rivals,
 _PRICE = 3
 # and a knot this much more. Each term that is found lowers the next one's price, as in a false discovery rate.
@@ -134,8 +133,12 @@ class _Search:
         new = [(parent.product, parent.values), *children[: 1 + (shape == KINK)]]
         if not self._holds(parent, np.array([values for _, values in new]) * self.multipliers[part]):
             return False
+        n_terms = len(self.terms)
         for product, values in new:
             self._add(product, values, part == 1)
+        if len(self.terms) == n_terms:
+            parent.refused.append((part, column))
+            return False
         for product, values in children:
             self._adopt(product, values)
             for at in range(len(product)):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -126,7 +125,6 @@ def grow_forest(
     return Forest(columns, response, plan, run(_grow_batch, (training, plan), spans), Queries(codes.T, units))
 
 
-@cache
 def warm_up(announce: Callable[[], None]) -> None:
     """Load the kernels from the cache, or call `announce` and compile them."""
     X = np.arange(4.0).reshape(2, 2)

@@ -16,6 +16,7 @@ from hte_dask.data.design import DesignOptions
 from hte_dask.data.study import Study, either
 from hte_dask.estimators.forest.causal import FOLDS, CausalGrowth, grow_causal
 from hte_dask.estimators.forest.estimators import CausalForest
+from hte_dask.estimators.forest.partner import Partner
 from hte_dask.estimators.forest.profiles import draw_profile, without_rare_points
 from hte_dask.estimators.single_fit import EFFECTS_NOTE, FitResult, held_out_effects, run_fit
 from hte_dask.learners.registry import make_learners
@@ -54,6 +55,7 @@ def causal_forest(
     alpha: float = 0.05,
     mtry: int | None = None,
     variance: str = "little_bags",
+    boost: bool = True,
     split: str = "effect",
     orthogonalize: bool = True,
     refine: bool = True,
@@ -74,10 +76,10 @@ def causal_forest(
         The outcome or a formula, the treatment and the covariates, as columns of `data` or as values.
     clusters
         Another name for `se_cluster_id`.
-    n_trees, sample_fraction, min_node_size, alpha, mtry, variance, split, orthogonalize, refine, seed
+    n_trees, sample_fraction, min_node_size, alpha, mtry, variance, boost, split, orthogonalize, refine, seed
         As for `CausalForest`.
     learner_y, learner_ps, learner_params
-        Learners of the outcome and the propensity, cross-fitted in 5 folds, in place of the out-of-bag forests.
+        Learners of the outcome and the propensity, cross-fitted in 5 folds, in place of the forest's own.
     n_cores, client, progress
         The number of threads, or a Dask client; neither changes the results. Whether to say what was read.
     **design
@@ -94,6 +96,7 @@ def causal_forest(
         alpha=alpha,
         mtry=mtry,
         variance=variance,
+        boost=boost,
         split=split,
         orthogonalize=orthogonalize,
         refine=refine,
@@ -114,7 +117,10 @@ def causal_forest(
 def _fit(unfitted: CausalForest, options: CausalGrowth, study: Study, seed: int, run: TaskMap) -> CausalForestResult:
     fit = grow_causal(study, options, seed, run)
     forest, rows = clone(unfitted).keep(fit), fit.grown.intervals(None, 0.95, run)
-    effects, notes = rows["estimate"].to_numpy()[study.train], [EFFECTS_NOTE, _describe_splits(forest)]
+    effects, notes = (
+        rows["estimate"].to_numpy()[study.train],
+        [EFFECTS_NOTE, *_describe_partner(fit.grown.partner), _describe_splits(forest)],
+    )
     folds, method = fit.trial.draw_folds(FOLDS, generator(seed, "folds")), f"causal forests grown anew in {FOLDS} folds"
     rank = partial(fit.cross_fit_effects, folds)
     return CausalForestResult(
@@ -124,6 +130,12 @@ def _fit(unfitted: CausalForest, options: CausalGrowth, study: Study, seed: int,
         forest=forest,
         **fit.averages(effects, list(EFFECTS), notes),
     )
+
+
+def _describe_partner(partner: Partner | None) -> list[str]:
+    if partner is None:
+        return []
+    return [f"Rows' effects are {1 - partner.share:.0%} the forest's and {partner.share:.0%} boosted models'."]
 
 
 def _describe_splits(forest: CausalForest) -> str:

@@ -7,12 +7,14 @@ from hte_dask.base.arrays import Floats, Ints, Mask
 from hte_dask.base.errors import InputError
 from hte_dask.base.seeds import derive_seed, generator
 from hte_dask.base.tasks import TaskMap
+from hte_dask.causal.metalearners import Metalearner
 from hte_dask.causal.nuisances import cross_fit_target
 from hte_dask.causal.scores import Nuisances, average_effects, supported_first
 from hte_dask.causal.strata import stratum_effects
 from hte_dask.causal.trial import Trial
 from hte_dask.data.study import Study
 from hte_dask.estimators.forest.grown import GrownForest, Growth, load_kernels, require_units
+from hte_dask.estimators.forest.partner import BOOST, Partner
 from hte_dask.estimators.single_fit import result_fields
 from hte_dask.forest.kernels.records import EFFECT, TREATMENT
 from hte_dask.forest.problem import Response
@@ -31,7 +33,7 @@ _FEWEST_PILOT_TREES = 50
 
 @dataclass(frozen=True)
 class CausalGrowth:
-    """See `CausalForest`. `learners` may hold one of the "outcome" or the "propensity", in place of a forest."""
+    """See `CausalForest`. `learners` may hold one of the "outcome" or the "propensity", in place of the default."""
 
     growth: Growth
     split: str
@@ -64,7 +66,12 @@ class CausalFit:
 
         def predict(train: Mask, held_out: Mask, fold: int) -> Floats:
             seed = derive_seed(self.grown.seed, "effects", fold)
-            return forest.predict_effects(residuals.take(train), w_residual[train], residuals.X[held_out], seed)
+            effects = forest.predict_effects(residuals.take(train), w_residual[train], residuals.X[held_out], seed)
+            if self.grown.partner is None:
+                return effects
+            # The fitted share has seen these rows' outcomes.
+            boosted = Metalearner.of("r", BOOST).predict(self.trial.take(train), self.trial.query(held_out), seed)
+            return (effects + boosted.effect) / 2
 
         return cross_fit(Model(forest.name, "the causal forest of {}", predict), folds)
 
@@ -93,6 +100,8 @@ def grow_causal(study: Study, options: CausalGrowth, seed: int, run: TaskMap) ->
     def held_out(name: str, target: Sample) -> Floats:
         if learner := options.learners.get(name):
             return cross_fit_target(target, trial.draw_folds(FOLDS, generator(seed, "folds")), learner, name, seed, run)
+        if options.growth.boost:
+            return Partner.fit(target, derive_seed(seed, name), run).expected
         plain, response = ForestSettings(pilot.n_trees, mtry=settings.mtry), Response.mean(target.y, target.weights)
         return grow_forest(target.X, response, plain, derive_seed(seed, name), run, clusters=target.units).predict(
             None, run
@@ -100,12 +109,15 @@ def grow_causal(study: Study, options: CausalGrowth, seed: int, run: TaskMap) ->
 
     if trial.assignment.source == "share":
         trial = replace(trial, assignment=trial.assignment.with_estimate(held_out("propensity", trial.treatments)))
-    y, w_residual = sample.y, d - trial.assignment.unbounded
+    p = trial.assignment.unbounded
+    y, w_residual, partner, refinement = sample.y, d - p, None, None
     if trial.design.strata is not None and getattr(options.learners.get("outcome"), "targets", "any") == "any":
         strata = stratum_effects(trial)
         y = y - strata.offsets
         sample = replace(sample, y=y - strata.average * w_residual, binary=False)
-    expected, refinement = held_out("outcome", sample), None
+    if options.growth.boost:
+        partner = Partner.fit(replace(sample, y=y), seed, run, d, p)
+    expected = partner.expected if partner and "outcome" not in options.learners else held_out("outcome", sample)
     if centres:
         response = Response.slope(y - expected, w_residual, weights=sample.weights)
         if options.refine and settings.mtry is None:
@@ -113,6 +125,8 @@ def grow_causal(study: Study, options: CausalGrowth, seed: int, run: TaskMap) ->
     else:
         response = Response.slope(y, d, TARGET_OF_SPLIT[options.split])
     grown = GrownForest.grow(study, response, options.growth, seed, run, refinement)
+    if partner and centres:
+        grown = grown.mixed_with(partner, y - expected, w_residual, sample, run)
     favoured = [study.encoder.features[at].covariate for at in refinement.favoured] if refinement else []
     return CausalFit(grown, trial, expected, y - expected, list(dict.fromkeys(favoured)))
 

@@ -16,12 +16,13 @@ from hte_dask.base.errors import InputError, unknown_name
 from hte_dask.base.seeds import resolve_seed
 from hte_dask.base.tasks import TaskMap
 from hte_dask.causal.diagnostics import diagnose_overlap
-from hte_dask.causal.trial import load_trial
+from hte_dask.causal.trial import load_trial, sample_of
 from hte_dask.data.study import either, load_study
 from hte_dask.engine.tasks import run_tasks
 from hte_dask.engine.workers import count_cores
 from hte_dask.estimators.forest.causal import TARGET_OF_SPLIT, CausalFit, CausalGrowth, grow_causal
 from hte_dask.estimators.forest.grown import GrownForest, Growth, load_kernels, require_units
+from hte_dask.estimators.forest.partner import Partner
 from hte_dask.estimators.forest.profiles import covariate_grids, draw_profile
 from hte_dask.forest.problem import Response
 from hte_dask.forest.settings import ForestSettings
@@ -47,6 +48,7 @@ class _HonestForest(BaseEstimator):
         alpha: float = 0.05,
         mtry: int | None = None,
         variance: str = "little_bags",
+        boost: bool = True,
         seed: int | None = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -56,6 +58,7 @@ class _HonestForest(BaseEstimator):
         self.alpha = alpha
         self.mtry = mtry
         self.variance = variance
+        self.boost = boost
         self.seed = seed
         self.n_jobs = n_jobs
 
@@ -70,8 +73,7 @@ class _HonestForest(BaseEstimator):
     def predict_interval(self, X: Any = None, level: float = 0.95) -> pd.DataFrame:
         """Like `predict`, as a frame of `estimate, std_error, conf_low, conf_high` on the rows' index.
 
-        Each interval holds for its own row, not for all at once. It reflects sampling noise but not the
-        forest's smoothing, so it covers less often at peaks and edges. With clusters it uses Student's t.
+        Each interval holds for its own row, not for all at once. With clusters it uses Student's t.
         """
         check_is_fitted(self)
         return self.grown_.intervals(X, level, self._threads())
@@ -112,7 +114,12 @@ class _HonestForest(BaseEstimator):
         if self.variance not in ("little_bags", "jackknife"):
             raise unknown_name("variance", self.variance, ("little_bags", "jackknife"))
         settings = ForestSettings(**{field.name: getattr(self, field.name) for field in fields(ForestSettings)})
-        return Growth(settings, self.variance == "little_bags")
+        return Growth(settings, self.variance == "little_bags", self._switch("boost"))
+
+    def _switch(self, name: str) -> bool:
+        if not isinstance(value := getattr(self, name), bool | np.bool_):
+            raise InputError(f"{name} must be true or false, not {value!r}.")
+        return bool(value)
 
     def _keep(self, grown: GrownForest) -> Self:
         """Set the fitted attributes."""
@@ -131,6 +138,9 @@ class RegressionForest(RegressorMixin, _HonestForest):
         See `hte_dask.forest.settings.ForestSettings`.
     variance
         "little_bags", or "jackknife" for the infinitesimal jackknife, which wants as many trees as rows.
+    boost
+        Average the forest with boosted models, by a weight from held-out rows. That removes most of its smoothing
+        bias, and the intervals allow for the rest. False gives the forest alone, as in grf.
     seed
         Without one, a fresh seed is drawn and kept as `seed_`.
     n_jobs
@@ -150,21 +160,24 @@ class RegressionForest(RegressorMixin, _HonestForest):
         study = load_study(Y, X=X, individual_id=clusters, weights=sample_weight)
         require_units(study, study.train, "")
         load_kernels()
-        response = Response.mean(study.y[study.train], study.design.take(study.train).weights)
-        return self._keep(GrownForest.grow(study, response, growth, seed, run))
+        sample = sample_of(study).take(study.train)
+        grown = GrownForest.grow(study, Response.mean(sample.y, sample.weights), growth, seed, run)
+        if growth.boost:
+            grown = grown.mixed_with(Partner.fit(sample, seed, run), sample.y, 1.0, sample, run)
+        return self._keep(grown)
 
 
 class CausalForest(_HonestForest):
     """An honest forest for the effect of a binary treatment given the covariates.
 
     The estimate is the forest-weighted slope of the outcome on the treatment, after both are centred on their
-    out-of-bag predictions (Wager and Athey 2018; Athey, Tibshirani and Wager 2019). It is causal only if the
+    held-out predictions (Wager and Athey 2018; Athey, Tibshirani and Wager 2019). It is causal only if the
     treatment is as good as random given the covariates.
 
     Parameters
     ----------
-    n_trees, sample_fraction, min_node_size, alpha, mtry, variance, seed, n_jobs
-        As for `RegressionForest`.
+    n_trees, sample_fraction, min_node_size, alpha, mtry, variance, boost, seed, n_jobs
+        As for `RegressionForest`. `boost` also decides what predicts the outcome and the propensity.
     split
         "effect", or "propensity" for trees whose splits predict the treatment and whose whole draw fills the
         leaves. Those use the raw outcome and treatment, and always the jackknife.
@@ -181,7 +194,7 @@ class CausalForest(_HonestForest):
     favoured_features_
         The covariates that the refinement favoured; empty without one.
     propensity_
-        Each training row's probability of treatment, as given or estimated out of bag.
+        Each training row's probability of treatment, as given or estimated without it.
     """
 
     _quantity = "Effect"
@@ -195,6 +208,7 @@ class CausalForest(_HonestForest):
         alpha: float = 0.05,
         mtry: int | None = None,
         variance: str = "little_bags",
+        boost: bool = True,
         split: str = "effect",
         orthogonalize: bool = True,
         refine: bool = True,
@@ -208,6 +222,7 @@ class CausalForest(_HonestForest):
             alpha=alpha,
             mtry=mtry,
             variance=variance,
+            boost=boost,
             seed=seed,
             n_jobs=n_jobs,
         )
@@ -223,7 +238,7 @@ class CausalForest(_HonestForest):
         X, Y, D
             The covariates, which may be missing or categorical, the outcome and the treatment.
         prop_score
-            Known probabilities of treatment, or one for all rows. Otherwise a forest estimates them.
+            Known probabilities of treatment, or one for all rows. Otherwise they are estimated.
         clusters
             Identifiers of what trees draw whole and standard errors are clustered by.
         **design
@@ -254,13 +269,10 @@ class CausalForest(_HonestForest):
         """The parameters, checked."""
         if self.split not in tuple(TARGET_OF_SPLIT):
             raise unknown_name("split", self.split, TARGET_OF_SPLIT)
-        for name in ("orthogonalize", "refine"):
-            if not isinstance(getattr(self, name), bool | np.bool_):
-                raise InputError(f"{name} must be true or false, not {getattr(self, name)!r}.")
         growth = self._growth()
         # Two propensity trees on one half-sample are nearly the same tree, which would inflate the variance.
         growth = replace(growth, little_bags=growth.little_bags and self.split != "propensity")
-        return CausalGrowth(growth, self.split, self.orthogonalize, self.refine, {})
+        return CausalGrowth(growth, self.split, self._switch("orthogonalize"), self._switch("refine"), {})
 
     def keep(self, fit: CausalFit) -> Self:
         """Take on a forest that was grown with `causal_growth`, here or on a cluster."""

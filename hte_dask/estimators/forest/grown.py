@@ -1,6 +1,7 @@
 """A grown forest together with the study that it learnt from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,13 @@ from hte_dask.base.seeds import derive_seed
 from hte_dask.base.tasks import TaskMap
 from hte_dask.data.study import Study
 from hte_dask.engine.progress import say
+from hte_dask.estimators.forest.partner import BOOST, Partner
 from hte_dask.forest.kernels.records import BAGGED, INDEPENDENT
 from hte_dask.forest.problem import Response
 from hte_dask.forest.refinement import Refinement
 from hte_dask.forest.settings import COMPILING, ForestSettings
 from hte_dask.forest.stored import Forest, grow_forest, warm_up
+from hte_dask.learners.sample import Sample
 from hte_dask.stats.clusters import count_clusters
 from hte_dask.stats.testing import critical_value
 
@@ -26,10 +29,11 @@ _FEWEST_UNITS = 4
 
 @dataclass(frozen=True)
 class Growth:
-    """How a forest is grown, and whether its variance comes from little bags or from the jackknife."""
+    """How a forest is grown, whether its variance comes from little bags, and whether boosted models help it."""
 
     settings: ForestSettings
     little_bags: bool
+    boost: bool
 
     def require_intervals(self) -> None:
         settings = self.settings
@@ -54,6 +58,7 @@ class GrownForest:
     study: Study
     seed: int
     importances: Floats
+    partner: Partner | None = None
 
     @classmethod
     def grow(
@@ -80,18 +85,30 @@ class GrownForest:
         owners = pd.factorize(pd.Index([feature.covariate for feature in study.encoder.features]))[0]
         return cls(forest, growth, study, seed, np.bincount(owners, importances).astype(float))
 
+    def mixed_with(
+        self, partner: Partner, residual: Floats, contrast: Floats | float, sample: Sample, run: TaskMap
+    ) -> "GrownForest":
+        """See `Partner.weighed`."""
+        return replace(self, partner=partner.weighed(self.forest.predict(None, run), residual, contrast, sample))
+
     def estimates(self, X: Any, run: TaskMap, *, with_errors: bool) -> Floats:
         """The estimates in row 0 and, if asked for, their standard errors in row 1."""
         load_kernels()
-        predict = self.forest.predict_with_errors if with_errors else self.forest.predict
+        study = self.study
+
+        def predict(rows: Floats, out_of_bag: bool = False) -> Floats:
+            own = self.forest.predict_with_errors if with_errors else self.forest.predict
+            found = np.atleast_2d(own(None if out_of_bag else rows, run))
+            return found if self.partner is None else self.partner.mix(found, rows, run, out_of_bag)
+
         if X is not None:
-            table = X.to_numpy() if isinstance(X, pd.Series) else X
-            found = np.atleast_2d(predict(self.study.encoder.transform(table), run))
+            found = predict(study.encoder.transform(X.to_numpy() if isinstance(X, pd.Series) else X))
         else:
-            found = np.empty((1 + with_errors, len(self.study.train)))
-            found[:, self.study.train] = predict(None, run)
-            if not self.study.train.all():
-                found[:, ~self.study.train] = predict(self.study.X[~self.study.train], run)
+            found = np.empty((1 + with_errors, len(study.train)))
+            found[:, study.train] = predict(study.X[study.train], out_of_bag=True)
+            if not study.train.all():
+                found[:, ~study.train] = predict(study.X[~study.train])
+        found[0] = self._bounded(found[0])
         if count := np.isnan(found).any(axis=0).sum():
             raise InputError(
                 f"Too few of the {self.forest.n_trees:,} trees can predict {count:,} of the rows: the rest "
@@ -105,13 +122,19 @@ class GrownForest:
         design = self.study.design
         multiple = critical_value(level, np.inf if design.clusters is None else design.count(self.study.train) - 1)
         estimate, std_error = self.estimates(X, run, with_errors=True)
-        low, high = estimate - multiple * std_error, estimate + multiple * std_error
+        low, high = self._bounded(estimate - multiple * std_error), self._bounded(estimate + multiple * std_error)
         index = self.study.frame.index if X is None else X.index if isinstance(X, pd.DataFrame | pd.Series) else None
         return pd.DataFrame({"estimate": estimate, "std_error": std_error, "conf_low": low, "conf_high": high}, index)
 
+    def _bounded(self, values: Floats) -> Floats:
+        return values.clip(0 if self.study.d is None else -1, 1) if self.study.binary else values
 
+
+@cache
 def load_kernels() -> None:
-    warm_up(_announce_compiling)
+    announce = cache(partial(say, COMPILING))
+    warm_up(announce)
+    BOOST.load_kernels(announce)
 
 
 def require_units(study: Study, rows: Mask, kind: str) -> None:
@@ -122,7 +145,3 @@ def require_units(study: Study, rows: Mask, kind: str) -> None:
         raise InputError(
             f"There are {count} {kind}{unit}(s), too few for an honest forest, which needs {_FEWEST_UNITS}."
         )
-
-
-def _announce_compiling() -> None:
-    say(COMPILING)

@@ -35,6 +35,8 @@ class Partner:
         The models' weight beside the forest.
     usual_gap
         The median squared difference between them and the forest.
+    level_error
+        The standard error of the mean over all rows, which the two share and no row's can be below.
     """
 
     fits: list[BoostFit]
@@ -43,9 +45,12 @@ class Partner:
     expected: Floats
     share: float = _PRIOR_SHARE
     usual_gap: float = 0.0
+    level_error: float = 0.0
 
     @classmethod
-    def fit(cls, sample: Sample, seed: int, run: TaskMap, d: Floats | None = None, p: Floats | None = None) -> "Partner":
+    def fit(
+        cls, sample: Sample, seed: int, run: TaskMap, d: Floats | None = None, p: Floats | None = None
+    ) -> "Partner":
         seeds = [derive_seed(seed, "boost", repeat) for repeat in range(_REPEATS)]
         fits, held_out, expected = zip(*run(_fit, (sample, d, p), seeds), strict=True)
         return cls(list(fits), None if p is None else float(p.mean()), np.mean(held_out, 0), np.mean(expected, 0))
@@ -60,10 +65,11 @@ class Partner:
             return self
         design = (np.array([np.ones(len(gap)), gap - gap.mean()]) * contrast * rows).T
         left = np.where(rows, residual - contrast * out_of_bag, 0)
-        found = robust_regression(design, left, np.array([[0.0, 1]]), sample.weights, sample.units, published=True)
-        trust = _PRIOR_SPREAD**2 / (_PRIOR_SPREAD**2 + found.std_error[0] ** 2)
-        share = np.clip(_PRIOR_SHARE + np.nan_to_num(trust * (found.values[0] - _PRIOR_SHARE)), 0, 1)
-        return replace(self, share=float(share), usual_gap=float(np.median(gap**2)))
+        found = robust_regression(design, left, None, sample.weights, sample.units, published=True)
+        trust = _PRIOR_SPREAD**2 / (_PRIOR_SPREAD**2 + found.std_error[1] ** 2)
+        share = np.clip(_PRIOR_SHARE + np.nan_to_num(trust * (found.values[1] - _PRIOR_SHARE)), 0, 1)
+        error = float(np.nan_to_num(found.std_error[0]))
+        return replace(self, share=float(share), usual_gap=float(np.median(gap**2)), level_error=error)
 
     def mix(self, forest: Floats, X: Floats, run: TaskMap, held_out: bool = False) -> Floats:
         """Mix with the `forest`'s estimates and any standard errors. If `held_out`, `X` is the training rows."""
@@ -78,7 +84,7 @@ class Partner:
         # Their noise is taken to have a correlation of a half. Where they disagree, one of them is biased.
         between = error * own_error + (own - forest[0]) ** 2 + 2 * self.usual_gap
         variance = ((1 - share) * error) ** 2 + (share * own_error) ** 2 + share * (1 - share) * between
-        return np.array([estimate, np.sqrt(variance)])
+        return np.array([estimate, np.maximum(np.sqrt(variance), self.level_error)])
 
 
 def _fit(shared: tuple[Sample, Floats | None, Floats | None], seed: int) -> tuple[BoostFit, Floats, Floats]:
