@@ -6,8 +6,10 @@ from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtr
 
-from hte_dask.analysis.blp import LinearResult, plan_blp, plan_blp_pred
+from hte_dask.analysis.blp import LinearResult, plan_blp_pred
+from hte_dask.analysis.heterogeneity import plan_test_and_blp
 from hte_dask.analysis.plan import Plan, together
 from hte_dask.analysis.records import Repetition
 from hte_dask.analysis.several import comparisons_of
@@ -24,7 +26,7 @@ from hte_dask.estimators.ensemble.repetition import Ensemble
 from hte_dask.estimators.ensemble.stored import stored_options
 from hte_dask.estimators.single_fit import known_propensities
 from hte_dask.learners.cross_fitting import blame
-from hte_dask.stats.calibration import supported_slope
+from hte_dask.stats.calibration import supported_scale
 from hte_dask.stats.design import Design
 from hte_dask.stats.estimate import Estimate
 
@@ -104,22 +106,30 @@ def _predict(
         p = np.nan_to_num(known_propensities(study, frame), nan=ensemble.query(study.train).p.mean())
         query = query._replace(p=np.concatenate([p, own.p]))
 
-    means = Plan(fit, [partial(_weights_and_level, design, study.counted)], lambda done: done.pooled.details)
-    scaling = _plan_slope(fit) if calibrate else Plan(fit, [], lambda: 1.0)
-    (*weights, level), slope = together(fit, [means, scaling]).run()
+    means = Plan(fit, [partial(_averaged, design, study.counted)], lambda done: done.pooled.details)
+    (*weights, level, spread), *evidence = together(fit, [means, *([_plan_evidence(fit)] if calibrate else [])]).run()
     learners = np.flatnonzero(weights).tolist()
     scores = run_tasks(_refit, (ensemble, query, fit.seed), learners, n_cores=n_cores or fit.n_cores, client=client)
-    mixed = np.full(new, level)
+    mixed = np.zeros(len(query.X))
     for learner, score in zip(learners, scores, strict=True):
-        mixed += slope * weights[learner] * (score[:new] - design.mean(score[new:]))
-    return mixed.clip(-1 if fit.predicts_effects else 0, 1) if study.binary else mixed
+        mixed += weights[learner] * (score - design.mean(score[new:]))
+    if calibrate:
+        (slope, error, p_value), refitted = evidence[0], np.sqrt(design.mean(mixed[new:] ** 2))
+        mixed *= supported_scale(slope, error, p_value, growth=refitted / (spread or np.inf))
+    predicted = level + mixed[:new]
+    return predicted.clip(-1 if fit.predicts_effects else 0, 1) if study.binary else predicted
 
 
-def _plan_slope(fit: Fit) -> Plan[float]:
-    def finish(linear: LinearResult) -> float:
-        return supported_slope(*linear.frame[["estimate", "std_error"]].iloc[1])
+def _plan_evidence(fit: Fit) -> Plan[tuple[float, float, float]]:
+    """The held-out slope, its error, and the p-value of there being anything to predict."""
 
-    return (plan_blp if fit.predicts_effects else plan_blp_pred)(fit).then(finish)
+    def finish(linear: LinearResult, p_value: float | None = None) -> tuple[float, float, float]:
+        slope = linear.tidy().iloc[1]
+        return slope["estimate"], slope["std_error"], ndtr(-slope["statistic"]) if p_value is None else p_value
+
+    if not fit.predicts_effects:
+        return plan_blp_pred(fit).then(finish)
+    return plan_test_and_blp(fit, {}).then(lambda both: finish(both[1], both[0].p_value))
 
 
 def _column_names(fits: Sequence[Fit]) -> list[str]:
@@ -130,8 +140,10 @@ def _column_names(fits: Sequence[Fit]) -> list[str]:
     return ["_".join([word, *(labels[at] for labels in varying)]) for at in range(len(fits))]
 
 
-def _weights_and_level(design: Design, rows: Mask, repetition: Repetition) -> Estimate:
-    return Estimate.of_details(np.append(repetition.weights, design.mean(repetition.ite[rows])))
+def _averaged(design: Design, rows: Mask, repetition: Repetition) -> Estimate:
+    """The learners' weights, and the held-out predictions' mean and spread."""
+    level = design.mean(ite := repetition.ite[rows])
+    return Estimate.of_details(np.append(repetition.weights, [level, np.sqrt(design.mean((ite - level) ** 2))]))
 
 
 def _refit(shared: tuple[Ensemble, Query, int], learner: int) -> Floats:
