@@ -96,7 +96,7 @@ def plan_budgets(source: Source, stakes: Stakes, budgets: Floats, shares: Floats
     grid = np.append(shares, 1) * rows.design.mean(stakes.costs.values.max(axis=1))
     each = [stakes.term("policy-none")]
     for arm in arms:
-        each += [stakes.term("random-none", arm, ranked=False), stakes.term("policy-random", arm, tests_ranking=True)]
+        each += [stakes.term("random-none", arm, ranked=False), stakes.term("policy-random", arm)]
         each += [stakes.term("policy-only", arm)] * (len(arms) > 1)
     terms = each * len(budgets)
 
@@ -142,12 +142,12 @@ def _within_folds(
 
 
 def _path(stakes: Stakes, budgets: Floats, repetition: Repetition) -> Estimate:
-    effects, scores = stakes.effects(repetition), stakes.scores(repetition)
+    effects = stakes.effects(repetition, scores := stakes.scores(repetition))
     return stakes.rows.mean(_within_folds(stakes, effects, scores, budgets, repetition)[0])
 
 
 def _comparisons(stakes: Stakes, budgets: Floats, repetition: Repetition) -> Estimate:
-    effects, scores, rows = stakes.effects(repetition), stakes.scores(repetition), stakes.rows
+    rows, effects = stakes.rows, stakes.effects(repetition, scores := stakes.scores(repetition))
     policy, shares = _within_folds(stakes, effects, scores, budgets, repetition)
     gains = [policy]
     for at, alone in enumerate(np.eye(len(stakes.arms))):

@@ -9,7 +9,7 @@ import pandas as pd
 
 from hte_dask.analysis.arms import ArmRows, select_arm_rows
 from hte_dask.analysis.records import Repetition
-from hte_dask.analysis.sources import Source, as_source
+from hte_dask.analysis.sources import HeldOut, Source, as_source
 from hte_dask.base.arrays import Floats, Ints
 from hte_dask.base.errors import InputError
 from hte_dask.base.text import format_number
@@ -27,13 +27,15 @@ CHANGES = {"higher": "rise", "lower": "fall"}
 class Stakes:
     """The analysed `rows` and their costs. Effects and scores come out signed so that above zero is `better`.
 
-    `ranking_sign` turns the predictions, which may be of another outcome, into priorities.
+    `ranking_sign` turns the predictions, which may be of another outcome, into priorities. `in_level` is
+    the analysed rows' share of those that set the predictions' common level; 0 if each fold's level is held out too.
     """
 
     rows: ArmRows
     costs: Costs
     ranking_sign: int
     has_take_up: bool
+    in_level: float
 
     @classmethod
     def of(cls, fit: Any, cost: Any, options: Mapping[str, Any], rationed: bool = False) -> tuple[Source, "Stakes"]:
@@ -50,7 +52,9 @@ class Stakes:
                 )
         # Predicted outcomes are followed from the highest down, whichever way the treatment should move them.
         fitted = study.better_for(study.outcomes[0]) if source.predicts_effects else "higher"
-        return source, cls(rows, costs, SIGNS[rows.better if rows.own else fitted], study.received is not None)
+        sign, shared = SIGNS[rows.better if rows.own else fitted], rows.own and _shares_its_level(source)
+        in_level = shared * min(len(rows.positions) / study.train.sum(), 1)
+        return source, cls(rows, costs, sign, study.received is not None, in_level)
 
     @property
     def arms(self) -> tuple[str, ...]:
@@ -80,8 +84,18 @@ class Stakes:
             *[offer] * self.has_take_up,
         ]
 
-    def effects(self, repetition: Repetition) -> Floats:
-        return self.ranking_sign * self.rows.effects(repetition)
+    def effects(self, repetition: Repetition, scores: Floats) -> Floats:
+        """The predictions, less what each fold's own `scores` added to their level.
+
+        Otherwise the arm that was lucky in these rows would be both chosen and credited with its luck.
+        """
+        effects, fold = self.ranking_sign * self.rows.effects(repetition), repetition.fold[self.rows.positions]
+        shares = self.in_level * self.weights / self.weights.sum()
+        if not self.in_level or np.ptp(fold) == 0:
+            return effects
+        deviations = scores - self.rows.design.mean(scores)
+        added = np.column_stack([np.bincount(fold, shares * each) for each in deviations.T])
+        return effects - (added / (1 - np.bincount(fold, shares))[:, None])[fold]
 
     def scores(self, repetition: Repetition) -> Floats:
         return SIGNS[self.rows.better] * self.rows.scores(repetition)
@@ -89,8 +103,9 @@ class Stakes:
     def paid(self, repetition: Repetition) -> Floats:
         return self.costs.values
 
-    def term(self, name: str, arm: str | None = None, *, ranked: bool = True, tests_ranking: bool = False) -> Term:
-        plain = self.rows.term(name, ranked=ranked, tests_ranking=tests_ranking and not self.has_take_up)
+    def term(self, name: str, arm: str | None = None, *, ranked: bool = True) -> Term:
+        """A `ranked` one is a gain from following the predictions, which is below zero only where they fail."""
+        plain = self.rows.term(name, tests_ranking=ranked)
         return plain._replace(arm=arm if len(self.arms) > 1 else self.arms[0])
 
     def policy_terms(self) -> list[Term]:
@@ -104,6 +119,12 @@ class Stakes:
     def shares(self, arms: Ints) -> Floats:
         """The share of the people in each treated arm."""
         return np.bincount(arms, self.weights, len(self.arms) + 1)[1:] / self.weights.sum()
+
+
+def _shares_its_level(source: Source) -> bool:
+    if isinstance(source, HeldOut):
+        return True
+    return source.options is not None and source.options.get("ensemble_strategy", "cv") == "cv"
 
 
 def policy_gains(arms: Ints, net: Floats) -> Floats:

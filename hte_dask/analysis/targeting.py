@@ -133,7 +133,7 @@ def plan_targeting(
     if budget is not None:
         return plan_budgets(source, stakes, read_budgets(budget, cost), np.array(ordered))
     names = [*(f"top_{100 * share:g}%" for share in ordered), "autoc", "qini"]
-    terms = [stakes.term(name, arm, tests_ranking=True) for arm in arms for name in names]
+    terms = [stakes.term(name, arm) for arm in arms for name in names]
     terms += stakes.policy_terms() * rows.own
 
     def finish(done: Pass) -> TargetingResult:
@@ -184,7 +184,8 @@ def rank_weights(score: Floats, fold: Ints, shares: Floats, weights: Floats) -> 
 
 
 def _gains(stakes: Stakes, shares: Floats, repetition: Repetition) -> Estimate:
-    rows, effects, scores = stakes.rows, stakes.effects(repetition), stakes.scores(repetition)
+    rows, scores = stakes.rows, stakes.scores(repetition)
+    effects = stakes.effects(repetition, scores)
     fold, deviations = repetition.fold[rows.positions], scores - rows.design.mean(scores)
     gains = [rank_weights(own, fold, shares, stakes.weights) * deviations[:, [at]] for at, own in enumerate(effects.T)]
     details: Floats = np.empty(0)
