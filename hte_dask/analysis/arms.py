@@ -1,11 +1,12 @@
 """The rows of all the arms at once, for analyses that choose an arm for each person."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 
+from hte_dask.analysis.complier_rows import ComplierRows
 from hte_dask.analysis.records import Pick, Repetition
 from hte_dask.analysis.rows import EffectRows, Rows
 from hte_dask.analysis.selection import select_effect_rows
@@ -29,6 +30,8 @@ class ArmRows(Rows):
         Each arm's rows with the controls, and where those stand among these.
     picks
         What takes each pair from a repetition; empty with two arms.
+    compliers
+        With `received`, the pairs as they know of it.
     """
 
     labels: tuple[str, ...]
@@ -37,6 +40,7 @@ class ArmRows(Rows):
     pairs: tuple[EffectRows, ...]
     places: tuple[Ints, ...]
     picks: tuple[Pick, ...]
+    compliers: tuple[ComplierRows, ...]
 
     def effects(self, repetition: Repetition) -> Floats:
         """Each arm's predicted effect."""
@@ -45,6 +49,11 @@ class ArmRows(Rows):
     def scores(self, repetition: Repetition) -> Floats:
         """Each arm's doubly robust score. With `received`, that of the offer."""
         return self._spread(self.pairs, repetition)
+
+    def take_up(self, repetition: Repetition) -> Floats | None:
+        """The scores of each arm's effect on take-up; None without `received`."""
+        both = zip(self.compliers, self._of_pairs(repetition), strict=False)
+        return self._spread([rows.take_up(own) for rows, own in both], repetition) if self.compliers else None
 
     def mean(self, scores: Floats) -> Estimate:
         if not self.picks:
@@ -56,7 +65,7 @@ class ArmRows(Rows):
     def _of_pairs(self, repetition: Repetition) -> list[Repetition]:
         return [pick(repetition) for pick in self.picks] or [repetition]
 
-    def _spread(self, pairs: tuple[EffectRows, ...], repetition: Repetition) -> Floats:
+    def _spread(self, pairs: Sequence[EffectRows], repetition: Repetition) -> Floats:
         """A pair's rows stand for the other arms' too, whose own outcomes say nothing about this effect."""
         found = np.empty((len(self.arm), len(pairs)))
         for at, (rows, own, place) in enumerate(zip(pairs, self._of_pairs(repetition), self.places, strict=True)):
@@ -87,6 +96,8 @@ def select_arm_rows(source: Source, options: Mapping[str, Any]) -> tuple[Source,
     if (lost := (arm >= 0).sum() - len(positions)) > 0:
         kept = np.isin(np.arange(len(arm)), positions)
         pairs = [select_effect_rows(one.source, one.options | {"subset": kept}) for one in chosen]
+    compliers = tuple(rows for rows in pairs if isinstance(rows, ComplierRows))
+    pairs = [replace(rows.offer, notes=rows.notes[1:]) for rows in compliers] or pairs
     shared = {field.name: getattr(pairs[0], field.name) for field in fields(Rows)}
     if picks:
         shared |= {
@@ -105,6 +116,7 @@ def select_arm_rows(source: Source, options: Mapping[str, Any]) -> tuple[Source,
         arm=arm[positions],
         probabilities=(odds / odds.sum(axis=1, keepdims=True))[positions],
         pairs=tuple(pairs),
+        compliers=compliers,
         places=tuple(np.searchsorted(positions, rows.positions) for rows in pairs),
         picks=tuple(pick for pick in picks if pick is not None),
     )

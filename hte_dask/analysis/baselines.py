@@ -1,16 +1,23 @@
 """Analyses that need no ranking. They use the held-out predictions of the outcome, averaged over the repetitions."""
 
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from hte_dask.analysis.complier_rows import ComplierRows
 from hte_dask.analysis.plan import Pass, Plan
 from hte_dask.analysis.records import Repetition
 from hte_dask.analysis.rows import EffectRows
 from hte_dask.analysis.sources import HeldOut, Source
-from hte_dask.base.arrays import Floats, Ints
+from hte_dask.base.arrays import Floats, Mask
 from hte_dask.base.seeds import Key
-from hte_dask.stats.estimate import Estimate
+from hte_dask.stats.design import Design
+from hte_dask.stats.estimate import Estimate, Term
+from hte_dask.stats.jackknife import jackknife_regression
+from hte_dask.stats.regression import inverse_root, robust_mean
 
 
 def plan_mean_baseline(source: Source, rows: EffectRows) -> Plan[Floats]:
@@ -19,21 +26,74 @@ def plan_mean_baseline(source: Source, rows: EffectRows) -> Plan[Floats]:
     def finish(done: Pass) -> Floats:
         return done.pooled.details.reshape(len(rows.positions), -1)
 
-    return Plan(source, [partial(_baseline, rows.positions)], finish)
+    return Plan(source, [partial(_baseline, rows)], finish)
 
 
-def plan_scores(source: Source, rows: EffectRows) -> Plan[Floats]:
-    """Each analysed row's doubly robust score, whose mean given the covariates is the effect."""
-    if rows.scores is not None:
-        return Plan(source, [], partial(np.copy, rows.scores))
+class RowScores(NamedTuple):
+    """Each analysed row's doubly robust score, and for an effect on compliers that of its `take_up`.
 
-    def scores(baseline: Floats) -> Floats:
+    Given the covariates, the mean of the first, over that of any second, is the effect.
+    """
+
+    values: Floats
+    take_up: Floats | None
+    design: Design
+
+    def take(self, rows: Mask) -> "RowScores":
+        return RowScores(
+            self.values[rows], None if self.take_up is None else self.take_up[rows], self.design.take(rows)
+        )
+
+    @property
+    def average(self) -> float:
+        return self.design.mean(self.values) / (1 if self.take_up is None else self.design.mean(self.take_up))
+
+    def regress(self, columns: Floats, contrasts: Floats) -> Estimate:
+        """`contrasts` of the coefficients of the effect's projection on the `columns`, with jackknife errors."""
+        weights, clusters = self.design.weights, self.design.clusters
+        plain = jackknife_regression(columns, self.values, contrasts, weights, clusters)
+        if self.take_up is None:
+            return plain
+        weighted = self.design.weighted(columns.T)
+        root = inverse_root(weighted @ columns)[0]
+        inverse = root @ np.linalg.pinv(root.T @ (weighted * self.take_up) @ columns @ root) @ root.T
+        slopes = inverse @ (weighted @ self.values)
+        residual, loadings = self.values - self.take_up * (columns @ slopes), contrasts @ inverse @ weighted @ columns
+        found = jackknife_regression(columns, residual, loadings, weights, clusters)
+        assert found.influence is not None
+        return replace(
+            found, values=contrasts @ slopes + 0 * plain.values, influence=found.influence + 0 * plain.values
+        )
+
+    def marking(self, terms: Iterable[Term]) -> list[Term]:
+        """For compliers, the terms whose intervals are unbounded if the offer may not move take-up at all."""
+        if self.take_up is None:
+            return list(terms)
+        stage = robust_mean(self.take_up, self.design.weights, self.design.clusters)
+        return [term._replace(first_stage=(float(stage.std_error[0] / abs(stage.values[0])), np.nan)) for term in terms]
+
+
+def plan_row_scores(source: Source, rows: EffectRows) -> Plan[RowScores]:
+    """With known probabilities they come from the mean baseline; with estimated ones they are the repetitions' mean."""
+    if rows.assignment.source == "estimated":
+        return Plan(source, [partial(_scores, rows)], lambda done: _as_scores(rows, done.pooled.details))
+
+    def finish(baseline: Floats) -> RowScores:
         everyone = np.zeros((len(source.study.y), baseline.shape[1]))
         everyone[rows.positions] = baseline
-        average, deviations = rows.centred_scores(Repetition(Key(0, 0), np.empty(0), np.empty(0, int), everyone))
-        return average + deviations
+        return _as_scores(rows, _scores(rows, Repetition(Key(0, 0), np.empty(0), np.empty(0, int), everyone)).details)
 
-    return plan_mean_baseline(source, rows).then(scores)
+    return plan_mean_baseline(source, rows).then(finish)
+
+
+def _scores(rows: EffectRows, repetition: Repetition) -> Estimate:
+    stages = [rows, rows.take_up(repetition)] if isinstance(rows, ComplierRows) else [rows]
+    return Estimate.of_details(np.concatenate([np.add(*each.centred_scores(repetition)) for each in stages]))
+
+
+def _as_scores(rows: EffectRows, joined: Floats) -> RowScores:
+    values, take_up = np.split(joined, [len(rows.positions)])
+    return RowScores(values, take_up if take_up.size else None, rows.design)
 
 
 def seed_of(source: Source) -> int:
@@ -41,5 +101,10 @@ def seed_of(source: Source) -> int:
     return source.repetitions[0].key.seed if isinstance(source, HeldOut) else min(source.seeds)
 
 
-def _baseline(positions: Ints, repetition: Repetition) -> Estimate:
-    return Estimate.of_details(repetition.baseline[positions].ravel())
+def _baseline(rows: EffectRows, repetition: Repetition) -> Estimate:
+    return Estimate.of_details(rows.baselines(repetition).ravel())
+
+
+def plan_scores(source: Source, rows: EffectRows) -> Plan[Floats]:
+    assert not isinstance(rows, ComplierRows)
+    return plan_row_scores(source, rows).then(lambda scores: scores.values)

@@ -10,6 +10,7 @@ from scipy import special
 
 from hte_dask.analysis.baselines import plan_mean_baseline, seed_of
 from hte_dask.analysis.blp import LinearResult, plan_blp_of
+from hte_dask.analysis.complier_rows import ComplierRows
 from hte_dask.analysis.options import EffectOptions
 from hte_dask.analysis.plan import Plan, together
 from hte_dask.analysis.rows import EffectRows
@@ -124,6 +125,7 @@ def plan_test_and_blp(
 def _test(source: Source, rows: EffectRows, baseline: Floats, seed: int) -> Heterogeneity | None:
     study, number = source.study, {name: at for at, name in enumerate(source.study.encoder.levels)}
     centred = baseline - baseline.mean(axis=0)
+    outcomes = centred if study.received is None else centred[:, :-1]
     return find_heterogeneity(
         rows.y,
         # Nothing is divided by the propensity, so bounding it would only bias the test.
@@ -134,7 +136,8 @@ def _test(source: Source, rows: EffectRows, baseline: Floats, seed: int) -> Hete
         adjustments=np.hstack([rows.controls, centred]) if rows.baseline_as_control else rows.controls,
         fixed=rows.fixed_controls,
         # A prediction from one arm alone shares its noise with the scores.
-        expected=centred.mean(axis=1) if baseline.size and rows.own and source.baseline_spans_arms else None,
+        expected=outcomes.mean(axis=1) if outcomes.size and rows.own and source.baseline_spans_arms else None,
+        received=rows.received if isinstance(rows, ComplierRows) else None,
     )
 
 
@@ -189,8 +192,7 @@ def _private(study: Study, rows: EffectRows) -> frozenset[str]:
 
 def _ranking_p_value(blp: LinearResult, one_sided: bool) -> float:
     """That of `beta2`. Only a positive one is evidence, if the prediction was trained on this very effect."""
-    with np.errstate(all="ignore"):
-        statistic = blp.frame["estimate"].to_numpy()[1] / blp.frame["std_error"].to_numpy()[1]
+    statistic = blp.tidy()["statistic"][1]
     return float(special.stdtr(blp.dof[1], -statistic) if one_sided else two_sided(statistic, blp.dof[1]))
 
 

@@ -57,6 +57,8 @@ class EffectOptions(OutcomeOptions, total=False):
         More columns to adjust for. Labels are fixed effects, with any number of levels.
     baseline_as_control
         Whether to adjust for the predicted outcome; true by default.
+    received
+        False gives the effects of the offer, in a fit whose effects are those on compliers.
     """
 
     treatment: Any
@@ -64,6 +66,7 @@ class EffectOptions(OutcomeOptions, total=False):
     treated: Any
     controls: Any
     baseline_as_control: bool
+    received: bool
 
 
 class CutOptions(TypedDict, total=False):

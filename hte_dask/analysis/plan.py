@@ -8,7 +8,7 @@ from hte_dask.analysis.reduction import Step
 from hte_dask.analysis.sources import HeldOut, Source
 from hte_dask.results.labels import Labels
 from hte_dask.results.table import Table
-from hte_dask.stats.pooling import Pooled
+from hte_dask.stats.pooling import Pooled, Stages
 from hte_dask.store.records import Unusable
 
 Output = TypeVar("Output")
@@ -22,6 +22,12 @@ class Pass:
     source: Source
     pooled: Pooled
     unusable: list[Unusable]
+    stages: Stages | None = None
+
+    @classmethod
+    def of(cls, source: Source, pooled: Pooled, unusable: list[Unusable]) -> "Pass":
+        solved, stages = pooled.solved()
+        return cls(source, solved, unusable, stages)
 
     @property
     def n_used(self) -> int:
@@ -43,7 +49,7 @@ class Plan(Generic[Output]):
         if not self.steps:
             return _labelled(self.finish(), self.source)
         reduction = self.source.reduce(self.steps)
-        passes = (Pass(self.source, pooled, reduction.unusable) for pooled in reduction.pooled)
+        passes = (Pass.of(self.source, pooled, reduction.unusable) for pooled in reduction.pooled)
         return _labelled(self.finish(*passes), self.source)
 
 

@@ -11,6 +11,7 @@ from hte_dask.analysis.rows import Rows
 from hte_dask.analysis.sources import HeldOut
 from hte_dask.analysis.stored import damage_report
 from hte_dask.base.arrays import Floats
+from hte_dask.causal.compliers import describe_stages
 from hte_dask.causal.diagnostics import diagnose_estimate
 from hte_dask.results.result import table_of
 from hte_dask.results.stacked import JointResult, influence_of
@@ -57,6 +58,11 @@ def pooled_fields(
 ) -> dict[str, Any]:
     """The fields that every `PooledResult` has. `columns` are added to its table."""
     pooled, std_error = done.pooled, pooled_errors(done, terms, rows)
+    weak: list[str] = []
+    if (stages := done.stages) is not None:
+        note, weak = describe_stages(stages, [term.name for term in terms])
+        terms, notes = stages.marking(terms), [*notes, note]
+        columns |= {"take_up": stages.take_up, "offer": stages.offer}
     estimate = Estimate(pooled.estimate, pooled.influence, pooled.dof, tuple(terms), std_error)
     if (np.array([term.tests_ranking for term in terms]) & (estimate.values < -std_error)).any():
         notes = [*notes, REVERSED_RANKING]
@@ -64,7 +70,13 @@ def pooled_fields(
     ties = _tie_cautions(done, rows) if grouping or any(term.ranked for term in terms) else []
     return table_of(estimate, **columns) | {
         "notes": (*notes, rows_note, *rows.notes, _method(done, estimate, rows)),
-        "cautions": (*repetition_cautions(done), *rows.cautions, *ties, *diagnose_estimate(estimate, rows.design)),
+        "cautions": (
+            *repetition_cautions(done),
+            *weak,
+            *rows.cautions,
+            *ties,
+            *diagnose_estimate(estimate, rows.design),
+        ),
         "influence": influence_of(estimate, rows.design, rows.positions),
         "n_repetitions": done.n_used,
         "monte_carlo_error": pooled.monte_carlo_error,

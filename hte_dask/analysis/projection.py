@@ -1,13 +1,13 @@
 """The best linear projection of the effect on chosen covariates."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import compress
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import pandas as pd
 
-from hte_dask.analysis.baselines import plan_scores
+from hte_dask.analysis.baselines import RowScores, plan_row_scores
 from hte_dask.analysis.options import EffectOptions
 from hte_dask.analysis.plan import Plan
 from hte_dask.analysis.selection import select_effect_rows
@@ -23,7 +23,6 @@ from hte_dask.data.covariates import encode_covariates, refuse_copies
 from hte_dask.data.people import People
 from hte_dask.results.result import table_of
 from hte_dask.results.stacked import JointResult, influence_of
-from hte_dask.stats.jackknife import jackknife_regression
 from hte_dask.stats.regression import with_intercept
 
 if TYPE_CHECKING:
@@ -98,9 +97,9 @@ def plan_projection(fit: Any, on: Any = None, **options: Any) -> Plan[Projection
     contrasts = np.eye(len(table) + 1)
     contrasts[0, 1:] = -mean * centred.any(axis=0)
 
-    def finish(scores: Floats) -> ProjectionResult:
-        estimate = jackknife_regression(with_intercept(centred), scores, contrasts, design.weights, design.clusters)
-        estimate = replace(estimate, terms=tuple(map(rows.term, ["intercept", *table])))
+    def finish(scores: RowScores) -> ProjectionResult:
+        estimate = scores.regress(with_intercept(centred), contrasts)
+        estimate = estimate.named(scores.marking(map(rows.term, ["intercept", *table])))
         notes = ["Each slope holds the other terms fixed; the intercept is the effect where all are zero."]
         if references:
             notes.append(f"Levels are compared with {'; '.join(references)}.")
@@ -113,12 +112,12 @@ def plan_projection(fit: Any, on: Any = None, **options: Any) -> Plan[Projection
             level=rows.level,
             influence=influence_of(estimate, design, rows.positions),
             private=private,
-            scores=pd.Series(scores, study.frame.index[rows.positions], name="score"),
+            scores=pd.Series(scores.values, study.frame.index[rows.positions], name="score"),
             spread=dict(zip(table, np.sqrt(design.mean(centred**2)), strict=True)),
             **table_of(estimate),
         )
 
-    return plan_scores(source, rows).then(finish)
+    return plan_row_scores(source, rows).then(finish)
 
 
 def _filled(column: Floats, is_level: bool) -> Floats:

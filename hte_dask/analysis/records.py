@@ -16,7 +16,10 @@ _empty = partial(np.empty, 0)
 
 @dataclass(frozen=True)
 class Repetition:
-    """`ite` and `fold` have one entry per row, and `baseline` one row; the rest have one per learner, if any.
+    """`ite` and `fold` have one entry per row, and `baseline` one row; the next three one per learner, if any.
+
+    Some designs have more for each row: an estimated `propensity`, and the expected `outcomes` and `take_up`, in the
+    control and the treated arm.
 
     With several arms or outcomes every array but `fold` has the comparisons as a first axis; `Pick` takes one.
     """
@@ -28,6 +31,9 @@ class Repetition:
     weights: Floats = field(default_factory=_empty)
     performance: Floats = field(default_factory=_empty)
     seconds: Floats = field(default_factory=_empty)
+    propensity: Floats = field(default_factory=_empty)
+    outcomes: Floats = field(default_factory=_empty)
+    take_up: Floats = field(default_factory=_empty)
 
     @classmethod
     def of(cls, key: Key, arrays: dict[str, Any]) -> "Repetition":

@@ -1,13 +1,14 @@
 """The rows of an analysis, and the estimates that any analysis is made of."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from hte_dask.analysis.records import Repetition
 from hte_dask.base.arrays import Floats, Ints
 from hte_dask.causal.assignment import Assignment
-from hte_dask.causal.scores import Scores, regression_scores
+from hte_dask.causal.scores import Nuisances, Scores, aipw_scores, regression_scores
 from hte_dask.stats.design import Design
 from hte_dask.stats.estimate import Estimate, Term
 from hte_dask.stats.fixed_effects import FixedEffects
@@ -71,8 +72,9 @@ class Rows:
 class EffectRows(Rows):
     """Analysed rows with their assignment and centred `controls`.
 
-    `fixed` holds the absorbed controls and strata, and `fixed_controls` the former alone. Where the propensity was
-    estimated, `scores` holds the rows' AIPW scores.
+    `fixed` holds the absorbed controls and strata, and `fixed_controls` the former alone. An estimated propensity
+    differs between repetitions: `assignment` has a typical one, and `at` gives that of one, with the
+    rows' AIPW `scores`. `baseline_spans_arms` is as in `HeldOut`.
     """
 
     assignment: Assignment
@@ -80,7 +82,42 @@ class EffectRows(Rows):
     fixed: FixedEffects | None
     fixed_controls: FixedEffects | None
     baseline_as_control: bool
-    scores: Floats | None
+    baseline_spans_arms: bool
+    scores: Floats | None = None
+
+    @property
+    def offer(self) -> "EffectRows":
+        """The rows whose effect is that of the arm itself."""
+        return self
+
+    def at(self, repetition: Repetition) -> Self:
+        if self.assignment.source != "estimated" or self.scores is not None:
+            return self
+        assignment, outcomes = self.nuisances(repetition)
+        scores = aipw_scores(self.y, assignment, outcomes.untreated, outcomes.treated)
+        return replace(self, assignment=assignment, scores=scores)
+
+    def nuisances(self, repetition: Repetition) -> tuple[Assignment, Nuisances]:
+        """The repetition's probabilities, and its predictions of the fit's own outcome in each arm."""
+        assignment, rows = self.assignment, self.positions
+        if assignment.source == "estimated":
+            assignment = replace(assignment, unbounded=repetition.propensity[rows])
+        if repetition.outcomes.size:
+            return assignment, Nuisances.of_arms(*repetition.outcomes[rows].T)
+        # An effect on compliers is not that of the arm.
+        effect, baseline = repetition.ite[rows] * (not repetition.take_up.size), repetition.baseline[rows]
+        expected = baseline.mean(axis=1) if baseline.size else np.full(len(rows), self.y.mean())
+        if self.baseline_spans_arms or not baseline.size:
+            return assignment, Nuisances.of_effect(effect, expected, assignment.p)
+        return assignment, Nuisances.of_arms(expected, expected + effect)
+
+    def of_untreated(self, repetition: Repetition) -> "EffectRows":
+        """Rows whose effect is the mean untreated outcome: treatment takes -(1 - D) Y from minus that mean to zero."""
+        if self.assignment.source != "estimated":
+            return replace(self, y=-(1 - self.assignment.d) * self.y)
+        assignment, outcomes = self.nuisances(repetition)
+        residual = (1 - assignment.d) * (self.y - outcomes.untreated) / (1 - assignment.p)
+        return replace(self, assignment=assignment, scores=outcomes.untreated + residual)
 
     def term(self, name: str, *, group: int | None = None, ranked: bool = False, tests_ranking: bool = False) -> Term:
         plain = super().term(name, group=group, ranked=ranked, tests_ranking=tests_ranking)
@@ -92,8 +129,8 @@ class EffectRows(Rows):
         With known probabilities this is the weighted regression of the outcome on (D - p) times the columns,
         a constant and the adjustments. With estimated ones it is that of the scores on the columns.
         """
-        if self.scores is not None:
-            return self._regress(columns, self.scores, contrasts, self.design.weights)
+        if (scores := self.at(repetition).scores) is not None:
+            return self._regress(columns, scores, contrasts, self.design.weights)
         assignment = self.assignment
         design = with_intercept(columns * (assignment.d - assignment.p)[:, None], self._adjustments(repetition))
         padded = np.zeros((len(contrasts), design.shape[1]))
@@ -105,9 +142,9 @@ class EffectRows(Rows):
 
         Strata are not absorbed here: that would share a row's effect out among its stratum.
         """
-        if self.scores is not None:
-            average = self.design.mean(self.scores)
-            return average, self.scores - average
+        if (scores := self.at(repetition).scores) is not None:
+            average = self.design.mean(scores)
+            return average, scores - average
         both = np.column_stack([self.y, self._adjustments(repetition)])
         if self.fixed_controls is not None:
             both = self.fixed_controls.remove(both, self.assignment.regression_weights)
@@ -122,11 +159,20 @@ class EffectRows(Rows):
         total = weight @ members
         return (weight * self.y) @ members / np.where(total > 0, total, np.nan)
 
-    def with_controls(self, columns: Floats) -> "EffectRows":
+    def with_controls(self, columns: Floats) -> Self:
         return replace(self, controls=np.hstack([columns, self.controls]))
+
+    def baselines(self, repetition: Repetition) -> Floats:
+        """The predictions to adjust for: of the outcome, and then of any take-up."""
+        if not repetition.take_up.size:
+            return repetition.baseline[self.positions]
+        without, with_offer = repetition.take_up[self.positions].T
+        return np.column_stack(
+            [repetition.baseline[self.positions], without + self.assignment.p * (with_offer - without)]
+        )
 
     def _adjustments(self, repetition: Repetition) -> Floats:
         if not self.baseline_as_control:
             return self.controls
-        baseline = repetition.baseline[self.positions]
+        baseline = self.baselines(repetition)
         return np.hstack([self.controls, baseline - baseline.mean(axis=0)])

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hte_dask.analysis.complier_rows import ComplierRows
 from hte_dask.analysis.controls import USE_SUBSET, code_controls
 from hte_dask.analysis.rows import EffectRows, Rows
 from hte_dask.analysis.sources import HeldOut, Source
@@ -15,6 +16,7 @@ from hte_dask.base.arrays import Floats, Mask
 from hte_dask.base.errors import InputError, unknown_name
 from hte_dask.causal.assignment import Assignment
 from hte_dask.causal.attrition import everyone_assigned
+from hte_dask.causal.compliers import on_compliers
 from hte_dask.causal.dependence import Dependence, find_dependence, own_dependence
 from hte_dask.causal.diagnostics import diagnose, diagnose_attrition
 from hte_dask.causal.survival import outcome_in_words
@@ -50,15 +52,15 @@ def select_effect_rows(source: Source, options: Mapping[str, Any]) -> EffectRows
     controls = [] if given is None else columns.get_columns(study.frame, given, "controls")
     mask, name, assignment = select_assigned(source, options, [outcome, *controls])
     own_treatment = study.d is not None and np.array_equal(assignment.d[mask], study.d[mask])
-    own, analysed, scores = own_treatment and _is_own(study, outcome), assignment.take(mask), None
-    if isinstance(source, HeldOut) and source.estimated is not None and options.get("prop_score") is None:
-        if not own or controls:
+    own, analysed = own_treatment and _is_own(study, outcome), assignment.take(mask)
+    if options.get("prop_score") is None and (estimated := source.estimated_for(mask)) is not None:
+        if not own or controls or (mask & ~study.train).any():
             raise InputError(
-                "The propensity of this result was estimated, so its scores hold only for its own outcome and "
+                "The propensity of this result was estimated, so its scores hold only for its own rows, outcome and "
                 "treatment, adjusted for its own covariates. Fit the other outcome or add the controls to `X`; "
                 "in a trial, give `prop_score=`."
             )
-        analysed, scores = source.estimated[0].take(mask[source.rows]), source.estimated[1][mask[source.rows]]
+        analysed = estimated
     rows = _rows(source, mask, name, outcome, options, own, analysed)
     missing = diagnose_attrition(study, mask, values.numbers(outcome, "outcome"), assignment)
     cautions = _require_declared(source, assignment, mask, own_treatment, rows.se)
@@ -76,15 +78,25 @@ def select_effect_rows(source: Source, options: Mapping[str, Any]) -> EffectRows
     rows = replace(
         rows, notes=(*rows.notes, *missing.notes, *coded.notes), cautions=(*cautions, *rows.cautions, *missing.cautions)
     )
-    return EffectRows(
+    offer = EffectRows(
         **vars(rows),
         assignment=analysed,
         controls=coded.columns,
         fixed=fixed,
         fixed_controls=fixed_controls,
         baseline_as_control=options.get("baseline_as_control", True),
-        scores=scores,
+        baseline_spans_arms=source.baseline_spans_arms,
     )
+    if (wanted := options.get("received", True)) is not True and wanted is not False:
+        raise InputError(f"An analysis takes received=False, for the effect of the offer, not {wanted!r:.60}.")
+    if study.received is None or not own_treatment:
+        return offer
+    taken = study.roles["received"]
+    if not wanted or outcome.name == taken:
+        return replace(offer, notes=(f"These are effects of the offer, whether or not {taken!r} is 1.", *offer.notes))
+    columns.require_present(np.isnan(study.received) & mask, taken, "`received` column", USE_SUBSET)
+    renamed = replace(offer, assignment=replace(analysed, treatment=taken), notes=(on_compliers(study), *offer.notes))
+    return ComplierRows(**vars(renamed), received=study.received[mask], offered=analysed.treatment)
 
 
 def select_assigned(

@@ -9,10 +9,11 @@ from typing import Any
 from hte_dask.analysis.records import Repetition
 from hte_dask.analysis.reduction import Reduction, Step
 from hte_dask.analysis.stored import StoredFit
-from hte_dask.base.arrays import Floats, Mask
+from hte_dask.base.arrays import Mask
 from hte_dask.base.errors import InputError
 from hte_dask.base.text import for_terminal
 from hte_dask.causal.assignment import Assignment
+from hte_dask.causal.scores import Nuisances
 from hte_dask.data.comparisons import one_comparison, position_of
 from hte_dask.data.study import Study
 from hte_dask.stats.pooling import Pooled
@@ -33,7 +34,9 @@ class HeldOut:
     one_split
         Whether each row helped to predict the others, and no second split shows how much that matters.
     estimated
-        Where the propensity was estimated: the assignment of the `rows` with it, and their AIPW scores.
+        Where the propensity was estimated: the assignment of the `rows` with it.
+    nuisances
+        The predictions for the `rows`.
     refusal
         Why the effects cannot be analysed, if they cannot.
     baseline_spans_arms
@@ -49,7 +52,8 @@ class HeldOut:
     M: int = 1
     K: int = 1
     one_split: bool = False
-    estimated: tuple[Assignment, Floats] | None = None
+    estimated: Assignment | None = None
+    nuisances: Nuisances | None = None
     refusal: str = ""
     baseline_spans_arms: bool = True
     parts: tuple["HeldOut", ...] = ()
@@ -72,6 +76,9 @@ class HeldOut:
                 f"without refitting. Fit again with control={control!r}."
             )
         return self.comparisons[position_of(self.study, outcome, arm) or 0]
+
+    def estimated_for(self, rows: Mask) -> Assignment | None:
+        return None if self.estimated is None else self.estimated.take(rows[self.rows])
 
     def on_whole(self, step: Step) -> Step:
         return step

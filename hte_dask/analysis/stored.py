@@ -6,15 +6,19 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
 from hte_dask.analysis.records import Pick, Repetition
 from hte_dask.analysis.reduction import Reduction, Step, reduce_repetitions
+from hte_dask.base.arrays import Floats, Mask
 from hte_dask.base.errors import InputError, StoreError
 from hte_dask.base.text import for_terminal
+from hte_dask.causal.assignment import Assignment
 from hte_dask.data.comparisons import one_comparison, position_of
 from hte_dask.data.design import DesignOptions
 from hte_dask.data.study import Study, load_study
@@ -25,6 +29,7 @@ from hte_dask.store.schema import Analysis
 from hte_dask.store.slots import Slot, slots_of
 from hte_dask.store.store import Store
 
+_TYPICAL_OF = 10
 Location = str | os.PathLike[str]
 
 
@@ -73,8 +78,28 @@ class StoredFit:
             return self.comparisons[pick.arm or 0]
         if len(study.treated_arms) == 1:
             raise InputError(f"This fit's control is {arm!r}. Another needs a fit of several arms.")
+        if study.received is not None:
+            raise InputError(
+                "Compliers are defined against the fit's own control, so `control` cannot go with `received`."
+            )
         treated = study.roles["control"] if pick.arm is None else [arm]
         return replace(self, study=study.parts[pick.control].against(treated, [control]), within=study, pick=pick)
+
+    def typical_propensity(self) -> Floats | None:
+        """Where it is estimated, the mean of the first few repetitions', in whichever order fits were combined."""
+        if not self.study.lacks_propensity:
+            return None
+        found = (slot.read() for slot in sorted(self.slots, key=lambda slot: slot.key))
+        sound = islice((each["propensity"] for each in found if not isinstance(each, Unusable)), _TYPICAL_OF)
+        own = [each if self.pick is None else each[self.pick.arm] for each in sound]
+        return np.mean(own, axis=0) if own else Assignment.of(self.study).p
+
+    def estimated_for(self, rows: Mask) -> Assignment | None:
+        """The assignment of the `rows` with the `typical_propensity`."""
+        if (typical := self.typical_propensity()) is None:
+            return None
+        assignment = replace(Assignment.of(self.study), unbounded=typical, source="estimated")
+        return assignment.bounded(assignment.take(self.study.train).default_bound).take(rows)
 
     def on_whole(self, step: Step) -> Step:
         """The `step` as one that takes the repetitions as they are stored."""
@@ -158,6 +183,7 @@ class StoredFit:
         method = f"Learners {', '.join(self.learners)}; {options.get('ensemble_strategy', 'cv')} weights"
         if self.predicts_effects:
             source = "the treated share" + " of the stratum" * bool(roles["strata"])
+            source = "estimated in each repetition" if self.study.observational else source
             source = source if roles["prop_score"] is None else repr(roles["prop_score"])
             method += f"; {(options.get('metalearner') or 'r').upper()}-learner; probability of treatment: {source}"
         return [*lines, method + "."]

@@ -24,6 +24,19 @@ class NullFit(NamedTuple):
     explained: list[Floats]
 
 
+def common_effect(
+    y: Floats, assignment: Assignment, adjustments: Floats, fixed: FixedEffects | None
+) -> tuple[float, Floats]:
+    """The slope of `y` on d - p given the `adjustments` and the `fixed` effects, and the residuals."""
+    weights = assignment.design.weighted(np.ones(len(y)))
+    both = np.column_stack([y - y.mean(), assignment.d - assignment.p, assignment.p - assignment.p[0], adjustments])
+    if fixed is not None:
+        both = fixed.remove(both, weights)
+    regressors = with_intercept(both[:, 1:])
+    coefficients = least_squares(regressors, both[:, 0], weights)
+    return coefficients[1], both[:, 0] - regressors @ coefficients
+
+
 def fit_null(
     y: Floats, assignment: Assignment, adjustments: Floats, fixed: FixedEffects | None, columns: Sequence[Shapes]
 ) -> NullFit:
@@ -34,12 +47,7 @@ def fit_null(
     """
     design, contrast = assignment.design, assignment.d - assignment.p
     weights = design.weighted(np.ones(len(y)))
-    both = np.column_stack([y - y.mean(), contrast, assignment.p - assignment.p[0], adjustments])
-    variance = both[:, 0].var()
-    if fixed is not None:
-        both = fixed.remove(both, weights)
-    regressors = with_intercept(both[:, 1:])
-    residual = both[:, 0] - regressors @ least_squares(regressors, both[:, 0], weights)
+    residual, variance = common_effect(y, assignment, adjustments, fixed)[1], y.var()
     explained: list[Floats] = [np.zeros(len(shapes.table)) for shapes in columns]
     if residual.var() <= 1e-20 * variance or np.ptp(y) == 0:
         return NullFit(np.zeros(len(y)), explained)

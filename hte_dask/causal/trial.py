@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 
 from hte_dask.base.arrays import Floats, Ints, Mask
-from hte_dask.base.errors import InputError
 from hte_dask.causal.assignment import Assignment
 from hte_dask.causal.attrition import completed_outcome
 from hte_dask.causal.dependence import settle_dependence
@@ -94,9 +93,6 @@ def check_comparison(study: Study, estimates_propensity: bool) -> None:
 def sample_of(study: Study) -> Sample:
     """All the study's rows."""
     assert not study.parts
-    for role in ("received", "observational"):
-        if study.roles[role]:
-            raise InputError(f"`{role}` is not supported yet.")
     y = study.y
     if study.event is not None or study.roles["missing_outcomes"]:
         y = (completed_outcome if study.event is None else survival_outcome)(study).y
@@ -104,8 +100,12 @@ def sample_of(study: Study) -> Sample:
 
 
 def has_binary_target(study: Study) -> bool:
-    """Whether the learners see only 0 and 1. An outcome that stands in for missing ones has other values too."""
-    return all(part.binary and not np.isnan(part.y[part.train]).any() for part in study.parts or [study])
+    """Whether the learners see only 0 and 1. An outcome that stands in for missing ones has other values too, and so
+    has that of compliers.
+    """
+    return study.received is None and all(
+        part.binary and not np.isnan(part.y[part.train]).any() for part in study.parts or [study]
+    )
 
 
 def rare_outcomes(sample: Sample, rows: Mask | slice = slice(None)) -> Ints | None:

@@ -95,6 +95,11 @@ class Study:
         return bool(self.roles["observational"])
 
     @property
+    def lacks_propensity(self) -> bool:
+        """Whether even the ensemble must estimate it."""
+        return self.observational and self.p is None
+
+    @property
     def better(self) -> str:
         """Whether a "higher" or a "lower" outcome is better."""
         return self.better_for(self.outcomes[0])
@@ -106,6 +111,11 @@ class Study:
     def assuming(self, better: Any) -> "Study":
         roles = self.roles | {"better": kinds.checked_direction(self.frame, better)}
         return replace(self, roles=roles, parts=tuple(part.assuming(better) for part in self.parts))
+
+    def without(self, *roles: str) -> "Study":
+        """As if these options had not been given. Only `received` and `event` have arrays to drop."""
+        arrays: dict[str, Any] = {role: None for role in roles if role in ("received", "event")}
+        return replace(self, roles=self.roles | dict.fromkeys(roles), **arrays)
 
     def against(self, treated: Any, control: Any) -> "Study":
         """The study of two other arms, with the same clusters."""
@@ -152,6 +162,12 @@ class Study:
             sizes.append(f"{(self.train & (self.d == 0)).sum():,} control ({self.arms[0]!r})")
             sizes += [f"{self.other_arm.sum():,} in other arms"] * bool(self.other_arm.any())
             lines.append(f"Treatment {self.roles['D']!r}: {', '.join(sizes)}.")
+            if self.received is not None:
+                offered, others = (self.received[self.train & (self.d == arm)].mean() for arm in (1, 0))
+                lines.append(
+                    f"Received {self.roles['received']!r}: {offered:.1%} of those offered, {others:.1%} of the others."
+                )
+            lines += ["The study is observational: the treatment was not randomised."] * self.observational
         lines += [
             *structure.describe_structure(self.roles, self.design.take(self.train), self.train.sum()),
             *self.notes,
@@ -215,7 +231,7 @@ def load_study(
         frame.attrs = attrs
     roles: dict[str, Any] = {"X": [column.name for column in covariates]}
     for role, several in {"Y": outcomes, "event": events}.items():
-        names = [_adopt(frame, column) for column in several]
+        names = [_adopt(frame, columns.get_column(frame, column, role)) for column in several]
         roles[role] = names if len(names) > 1 else next(iter(names), None)
     for role, given in {**single, "train_idx": train_idx}.items():
         if given is None or (role == "prop_score" and isinstance(given, int | float | np.number)):

@@ -105,6 +105,12 @@ def _placebo(
     objects: dict[str, Any],
 ) -> Placebo:
     study, draws = as_source(fit, needs_predictions=False).study, options.draws
+    if study.observational:
+        raise InputError(
+            "A placebo redraws the treatment as it was randomised, so it cannot go with observational=True."
+        )
+    # A fresh offer would move nobody, and leave no compliers.
+    offer, study = study.received is not None, study.without("received")
     if isinstance(fit, FitResult):
         analysis: Reanalysis = partial(_refit_once, fit.refit)
     else:
@@ -124,7 +130,9 @@ def _placebo(
             numbers = range(len(tables), min(len(tables) + 8 * workers.threads(), draws + 1))
             tables += run_tasks(_draw, (analysis, study, seed), numbers, n_cores=n_cores, client=client)
             advance(len(numbers))
-    return _tabulate(tables, f"Placebo: effect of {assignment.contrast} on {study.roles['Y']}", seed)
+    return _tabulate(
+        tables, f"Placebo{' of the offer' * offer}: effect of {assignment.contrast} on {study.roles['Y']}", seed
+    )
 
 
 def _draw(shared: tuple[Reanalysis, Study, int], number: int) -> pd.DataFrame:

@@ -15,10 +15,11 @@ from hte_dask.base.arrays import Floats, Ints, Mask
 from hte_dask.base.seeds import Key, resolve_seed
 from hte_dask.base.tasks import TaskMap
 from hte_dask.causal.assignment import Assignment
+from hte_dask.causal.compliers import TakeUp, describe_stages, on_compliers, take_up_of
 from hte_dask.causal.diagnostics import diagnose, diagnose_attrition, diagnose_estimate
-from hte_dask.causal.scores import Nuisances, aipw_scores
+from hte_dask.causal.scores import Nuisances, average_effects
 from hte_dask.causal.survival import outcome_in_words
-from hte_dask.causal.trial import Trial
+from hte_dask.causal.trial import Trial, sample_of
 from hte_dask.data.columns import propensities
 from hte_dask.data.study import Study
 from hte_dask.engine.progress import say
@@ -29,8 +30,9 @@ from hte_dask.results.averages import Averages, overlap_fields
 from hte_dask.results.labels import Labels
 from hte_dask.results.result import table_of
 from hte_dask.results.stacked import JointResult, Stacked, influence_of
-from hte_dask.stats.estimate import Estimate
+from hte_dask.stats.estimate import Estimate, Ratios, Term
 from hte_dask.stats.groups import centre_within
+from hte_dask.stats.pooling import Pooled
 
 EFFECTS_NOTE = "ate is the average effect, att that on the treated and atc that on the controls."
 
@@ -85,6 +87,7 @@ class SeveralResults(Stacked):
 
 
 Found = TypeVar("Found", bound=FitResult)
+Averager = Callable[[Floats, Assignment, Nuisances], Estimate]
 
 
 def run_fit(
@@ -95,15 +98,19 @@ def run_fit(
     n_cores: int | None,
     client: Any,
     progress: bool,
+    averages: Averager = average_effects,
 ) -> Found:
-    """With several arms or outcomes, each is fitted as it would be alone, and the result is `SeveralResults`."""
+    """With several arms or outcomes, each is fitted as it would be alone, and the result is `SeveralResults`.
+
+    With `received`, the effects are learnt as in `causal.compliers`, and `averages` gives the table's two stages.
+    """
     seed = resolve_seed(seed)
     # Opened here so that the steps between the tasks also do their sums on one thread, whatever the cores.
     with open_workers(n_cores, client):
         say(study.account(), progress)
         warm_up_learners(learners, partial(say, enabled=progress))
         run = partial(run_tasks, n_cores=n_cores, client=client)
-        results = [_fit_one(fit, part, seed, run) for part in study.parts or [study]]
+        results = [_fit_one(fit, part, seed, run, averages) for part in study.parts or [study]]
     if not study.parts:
         return results[0]
     parts = tuple(result.held_out for result in results)
@@ -113,10 +120,58 @@ def run_fit(
     )
 
 
-def _fit_one(fit: Callable[[Study, int, TaskMap], Found], study: Study, seed: int, run: TaskMap) -> Found:
-    result = fit(study, seed, run)
+def _fit_one(
+    fit: Callable[[Study, int, TaskMap], Found], study: Study, seed: int, run: TaskMap, averages: Averager
+) -> Found:
+    if study.received is None:
+        result = fit(study, seed, run)
+    else:
+        result = _for_compliers(fit(take_up_of(study).study, seed, run), study, averages)
     before, named, after = result.title.rpartition(f" on {study.roles['Y']}")
     return replace(result, refit=fit, title=f"{before} on {outcome_in_words(study)}{after}" if named else after)
+
+
+def _for_compliers(learnt: Found, study: Study, averages: Averager) -> Found:
+    """The result of the `study` itself, from that which has the compliers' effects."""
+    take_up, held_out, rows = take_up_of(study), learnt.held_out, study.train
+    assert held_out.nuisances is not None and held_out.repetition is not None and study.received is not None
+    assignment = replace(held_out.estimated or Assignment.of(study).take(rows), design=study.design.take(rows))
+    outcomes = [take_up.outcome(each, d, rows) for d, each in enumerate(held_out.nuisances[2:])]
+    offer, taken = (
+        averages(y[rows], assignment, Nuisances.of_arms(*arms)).only("ate")
+        for y, arms in ((sample_of(study).y, outcomes), (study.received, take_up.expected[rows].T))
+    )
+    effect = Ratios(offer, taken, np.eye(1), np.ones(1, bool)).solved()
+    stages = Pooled.of(effect).solved()[1]
+    assert stages is not None
+    estimate = Estimate.join([effect, taken, offer]).named([*stages.marking([Term("ate")]), "take_up", "offer"])
+    meaning, weak = describe_stages(stages, ["ate"])
+    notes = [
+        on_compliers(study),
+        meaning,
+        f"Each row's effect is as a complier. The seed is {learnt.seed}.",
+    ]
+    changes: dict[str, Any] = result_fields(study, rows, assignment, estimate, notes, weak) | {
+        "title": learnt.title.replace(f"effect of {study.roles['D']}", f"effect of {study.roles['received']}", 1),
+        "rows": learnt.rows.drop(columns=["aipw_score", "pom0", "pom1"], errors="ignore"),
+        "held_out": replace(
+            held_out,
+            study=study,
+            repetition=partial(_with_take_up, held_out.repetition, take_up),
+            estimated=held_out.estimated and assignment,
+            nuisances=Nuisances.of_arms(*outcomes),
+        ),
+    }
+    if hasattr(learnt, "assignment"):
+        changes["assignment"] = assignment
+    return replace(learnt, **changes)
+
+
+def _with_take_up(repetition: Callable[[int], Repetition], take_up: TakeUp, number: int) -> Repetition:
+    found = repetition(number)
+    baseline = take_up.outcome(found.baseline.T, found.propensity).T
+    outcomes = np.column_stack([take_up.outcome(each, d) for d, each in enumerate(found.outcomes.T)])
+    return replace(found, baseline=baseline, outcomes=outcomes, take_up=take_up.expected)
 
 
 def result_fields(
@@ -159,9 +214,7 @@ def held_out_effects(
 
     `rank` gives effects in place of those among the `nuisances`. It is called only when an analysis needs them.
     """
-    y, assignment, estimated = trial.sample.y, trial.assignment, None
-    if assignment.source == "estimated":
-        estimated = assignment, aipw_scores(y, assignment, nuisances.untreated, nuisances.treated)
+    assignment = trial.assignment
     repetition, n_folds = partial(_repetition, rows, assignment, nuisances, folds, seed, rank), int(folds.max()) + 1
     return HeldOut(
         study=study,
@@ -170,7 +223,8 @@ def held_out_effects(
         repetition=repetition,
         K=n_folds,
         one_split=n_folds > 1,
-        estimated=estimated,
+        estimated=assignment if assignment.source == "estimated" else None,
+        nuisances=nuisances,
     )
 
 
@@ -188,7 +242,11 @@ def _repetition(
     both, design = np.column_stack([nuisances.effect if rank is None else rank(), expected]), assignment.design
     levelled, fold = np.zeros((len(rows), 2)), np.zeros(len(rows), np.intp)
     levelled[rows], fold[rows] = design.mean(both) + centre_within(both, folds, design.weights), folds
-    return Repetition(Key(seed, number), levelled[:, 0], fold, levelled[:, 1:])
+    propensity, outcomes = np.full(len(rows), np.nan), np.full((len(rows), 2), np.nan)
+    propensity[rows], outcomes[rows] = assignment.unbounded, np.column_stack([nuisances.untreated, nuisances.treated])
+    return Repetition(
+        Key(seed, number), levelled[:, 0], fold, levelled[:, 1:], propensity=propensity, outcomes=outcomes
+    )
 
 
 def known_propensities(study: Study, frame: pd.DataFrame) -> Floats:

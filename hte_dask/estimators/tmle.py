@@ -15,6 +15,7 @@ from hte_dask.base.options import Options
 from hte_dask.base.seeds import generator
 from hte_dask.base.tasks import TaskMap
 from hte_dask.causal import fluctuation
+from hte_dask.causal.assignment import Assignment
 from hte_dask.causal.scores import Nuisances, average_effects, ratios, supported_first
 from hte_dask.causal.trial import Trial, has_binary_target, load_trial
 from hte_dask.data import columns, values
@@ -138,15 +139,16 @@ def tmle(
     learners = {"propensity": make_stack(for_propensity, options.learner_params, binary=True)}
     if given is None:
         learners["outcome"] = make_stack(for_outcome, options.learner_params, binary=has_binary_target(study))
-    result = run_fit(partial(_fit, options, learners, given), study, learners.values(), seed, n_cores, client, progress)
+    fit, averages = partial(_fit, options, learners, given), _targeted if estimator == "tmle" else average_effects
+    result = run_fit(fit, study, learners.values(), seed, n_cores, client, progress, averages)
     for failure in dict.fromkeys(failure for part in result.parts for failure in getattr(part, "failures", ())):
         warnings.warn(failure, stacklevel=2)
     return result
 
 
 def _given_outcomes(study: Study, given: Any) -> Floats:
-    if study.parts:
-        raise InputError("`outcome_predictions` are of one outcome and two arms, so they cannot go with several.")
+    if study.parts or study.received is not None:
+        raise InputError("`outcome_predictions` cannot go with several arms or outcomes, or with `received`.")
     pair = columns.get_columns(study.frame, given, "outcome_predictions")
     if len(pair) != 2:
         raise InputError(f"`outcome_predictions` needs two columns, untreated and treated, not {len(pair)}.")
@@ -236,6 +238,15 @@ def _fit(
         failures=failures,
         **result_fields(study, study.train, assignment, estimate, notes, [*cautions, *failures]),
     )
+
+
+def _targeted(y: Floats, assignment: Assignment, predicted: Nuisances) -> Estimate:
+    """The average effects after targeting predictions that were made elsewhere."""
+    low, span = y.min(), np.ptp(y)
+    margin = fluctuation.outcome_bound((y - low) / span)
+    initial = ((np.array([predicted.untreated, predicted.treated]) - low) / span).clip(margin, 1 - margin)
+    updates = fluctuation.target((y - low) / span, assignment, initial)
+    return average_effects(y, assignment, *(Nuisances.of_arms(*(low + span * each)) for each in updates))
 
 
 def _with_ratios(averages: Estimate, study: Study) -> tuple[Estimate, list[str]]:

@@ -12,7 +12,7 @@ from hte_dask.base.arrays import Floats, Mask
 from hte_dask.data.people import FEWEST_PEOPLE
 from hte_dask.results.table import Table, format_cells
 from hte_dask.stats.estimate import Estimate, Term
-from hte_dask.stats.testing import critical_value, p_values
+from hte_dask.stats.testing import critical_value, fieller, p_values
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -62,8 +62,13 @@ class Result(Table):
             centre = np.where(ratio, np.log(estimate), estimate)
             spread = np.where(ratio, std_error / estimate, std_error)
             statistic = centre / spread
-            margin = critical_value(self.level if level is None else level, self.dof) * spread
+            critical = critical_value(self.level if level is None else level, self.dof)
+            margin = critical * spread
             low, high = (np.where(ratio, np.exp(end), end) for end in (centre - margin, centre + margin))
+            if (staged := np.array([term.first_stage is not None for term in self.terms], bool) & ~ratio).any():
+                weakness, correlation = np.array([term.first_stage or (0, 0) for term in self.terms]).T
+                inverted = fieller(estimate, std_error, weakness, correlation, critical)
+                statistic, low, high = np.where(staged, inverted, (statistic, low, high))
         first = ["term", "estimate", "std_error"]
         inference = self.frame[first].assign(
             statistic=statistic, p_value=p_values(statistic, self.dof), conf_low=low, conf_high=high

@@ -1,13 +1,28 @@
 """Combining repetitions. Everything is a sum, so any grouping of them gives the same answer."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from hte_dask.base.arrays import Floats, Ints, Mask
-from hte_dask.stats.estimate import Estimate
+from hte_dask.stats.estimate import Estimate, Term, combine, solve_ratios
 
 SE_RULES = ("adjusted", "published")
+
+
+class Stages(NamedTuple):
+    """For each effect on compliers: the effects of the offer on the outcome and on take-up, and its `first_stage`."""
+
+    offer: Floats
+    take_up: Floats
+    weakness: Floats
+    correlation: Floats
+
+    def marking(self, terms: Sequence[Term]) -> tuple[Term, ...]:
+        pairs = zip(self.weakness.tolist(), self.correlation.tolist(), strict=True)
+        return tuple(term._replace(first_stage=pair) for term, pair in zip(terms, pairs, strict=True))
 
 
 @dataclass(frozen=True)
@@ -15,7 +30,8 @@ class Pooled:
     """Sums over repetitions. The first three arrays have one entry per term and then one per detail.
 
     `influence` (clusters by terms), its summed `gram` matrix and the `trace` of every repetition's estimates
-    exist only if the step gave its influence. `tied` is the largest share of tied rows in any repetition.
+    exist only if the step gave its influence. `tied` is the largest share of tied rows in any repetition. Where the
+    terms are `ratios`, given as their weights and which are plain, the sums are of both stages until `solved`.
     """
 
     count: Ints
@@ -27,9 +43,13 @@ class Pooled:
     gram: Floats | None
     trace: tuple[Floats, ...]
     tied: float
+    ratios: tuple[Floats, Mask] | None = None
 
     @classmethod
     def of(cls, one: Estimate) -> "Pooled":
+        if (ratios := one.ratios) is not None:
+            both = replace(Estimate.join([ratios.numerators, ratios.denominators]), details=one.details, tied=one.tied)
+            return replace(cls.of(both), ratios=(ratios.weights, ratios.plain))
         values = np.concatenate([one.values, one.details])
         present = ~np.isnan(values)
         defined = present[: len(one.values)]
@@ -60,7 +80,37 @@ class Pooled:
             None if self.gram is None or other.gram is None else self.gram + other.gram,
             self.trace + other.trace,
             max(self.tied, other.tied),
+            self.ratios,
         )
+
+    def solved(self) -> tuple["Pooled", Stages | None]:
+        """The sums of the terms themselves, to first order around the ratios of the means; and their two stages."""
+        if self.ratios is None:
+            return self, None
+        assert self.influence is not None and self.gram is not None
+        (weights, plain), both, size = self.ratios, self.estimate, len(self.std_error)
+        (jacobian, values), used = solve_ratios(weights, both), np.tile(weights != 0, 2)
+        count = np.where(used, self.count[:size], self.count.max()).min(axis=1) * ~np.isnan(values)
+        trace = np.array([values + combine(jacobian, each - both) for each in self.trace])
+        gram = jacobian @ self.gram @ jacobian.T
+        solved = Pooled(
+            np.concatenate([count, self.count[size:]]),
+            np.concatenate([np.nan_to_num(values) * count, self.total[size:]]),
+            np.concatenate([np.nansum((trace - values) ** 2, axis=0), self.squared_deviations[size:]]),
+            np.sqrt(np.diag(gram).clip(0) * count),
+            np.where(used, self.inverse_dof, 0).max(axis=1),
+            self.influence @ jacobian.T,
+            gram,
+            tuple(trace),
+            self.tied,
+        )
+        with np.errstate(all="ignore"):
+            relative = np.sqrt(np.diag(self.covariance)) / both
+            weakest = size // 2 + np.where(weights != 0, np.abs(relative[size // 2 :]), -1).argmax(axis=1)
+            shared = (jacobian * self.gram[weakest]).sum(axis=1) / np.sqrt(np.diag(gram) * np.diag(self.gram)[weakest])
+        correlation = np.where((weights != 0).sum(axis=1) == 1, shared * np.sign(relative[weakest]), np.nan)
+        offer, take_up = (combine(weights, np.where(plain, each, np.nan)) for each in np.split(both, 2))
+        return solved, Stages(offer, take_up, np.abs(relative[weakest]), correlation)
 
     @property
     def term_count(self) -> Floats:

@@ -43,12 +43,15 @@ class RowScores(NamedTuple):
         The scores at the size that they have on average over the row's possible arms.
     guide
         A second outcome; see `ScoreTests`.
+    centring
+        The scores' derivative in the common effect, where it is not the `weights`. It may have either sign.
     """
 
     scores: Floats
     weights: Floats
     typical: Floats
     guide: Floats
+    centring: Floats | None = None
 
 
 def score_tests(features: Iterable[Floats], rows: RowScores, clusters: Ints | None, n_blocks: int) -> ScoreTests:
@@ -63,9 +66,10 @@ def score_tests(features: Iterable[Floats], rows: RowScores, clusters: Ints | No
     outcomes = np.array([rows.scores / unit, rows.typical / unit, rows.guide / guide_unit], np.float32)
     shares, kurtosis = (rows.weights / rows.weights.sum()).astype(np.float32), np.mean((rows.scores / unit) ** 4)
     leverage = np.add.reduceat(shares, starts)
+    centring = shares if rows.centring is None else (rows.centring / rows.centring.sum()).astype(np.float32)
     parts = []
     for batch in features:
-        batch = batch - (batch @ shares)[:, None]
+        batch = batch - (batch @ centring)[:, None]
         products = batch * outcomes[:, None]
         sums, typical, guides = products if clusters is None else np.add.reduceat(products, starts, axis=2)
         total, shared = sums.sum(axis=1).astype(float), np.vecdot(sums, guides)

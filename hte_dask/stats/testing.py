@@ -27,6 +27,25 @@ def p_values(statistic: Any, dof: Any = np.inf) -> Any:
     return 2 * special.stdtr(dof, -np.abs(statistic))
 
 
+def fieller(
+    estimate: Floats, std_error: Floats, weakness: Floats, correlation: Floats, critical: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """The statistic and the interval of a ratio, from testing its numerator less a multiple of its denominator.
+
+    `weakness` is the denominator's standard error over its size, and `correlation` is with the estimate; where that is
+    NaN the usual interval stands in. Either is unbounded once the denominator could be zero (Anderson and Rubin 1949).
+    """
+    curved = np.where(np.isnan(correlation), 0, weakness**2)
+    shared = np.nan_to_num(correlation) * std_error * weakness
+    statistic = estimate / np.sqrt(std_error**2 + 2 * estimate * shared + estimate**2 * curved)
+    room, pull = 1 - critical**2 * curved, critical**2 * shared
+    reach = np.sqrt(pull**2 + room * (critical * std_error) ** 2)
+    low, high = (
+        np.where(critical * weakness >= 1, side * np.inf, estimate + (side * reach - pull) / room) for side in (-1, 1)
+    )
+    return statistic, low, high
+
+
 def holm(p_values: Floats) -> Floats:
     """P-values adjusted so that the chance of any false rejection is at most their level. NaN counts as no test."""
     # statsmodels collects garbage in every call, which takes longer than most analyses.

@@ -10,7 +10,7 @@ from hte_dask.base.arrays import Floats
 from hte_dask.base.errors import InputError, listing
 from hte_dask.base.seeds import Key
 from hte_dask.causal.assignment import Assignment
-from hte_dask.causal.trial import check_comparison, sample_of
+from hte_dask.causal.trial import check_comparison
 from hte_dask.data.columns import require_same_rows
 from hte_dask.data.design import DesignOptions
 from hte_dask.data.event_columns import require_event_declared
@@ -40,7 +40,8 @@ def ensemble_hte(
 
     In each repetition every learner is trained on all folds but one and predicts that one; cross-validated
     weights then mix the learners (Fava 2025). Pass the returned `Fit` to `gates`, `blp` and `clan`. The
-    result is valid only if treatment was randomised with the probabilities in `prop_score`.
+    result is valid only if treatment was randomised with the probabilities in `prop_score`, or with
+    observational=True if the covariates hold every confounder.
 
     Parameters
     ----------
@@ -134,7 +135,8 @@ def from_predictions(
         raise InputError(
             "`from_predictions` takes one outcome and two arms. Name those with `treated=` and `control=`."
         )
-    sample_of(study)
+    if study.lacks_propensity:
+        raise InputError("`from_predictions` estimates nothing, so with observational=True it needs `prop_score`.")
     if study.d is not None:
         require_event_declared(study)
         Assignment.of(study).take(study.train).check_given()

@@ -33,11 +33,18 @@ def _arrays(study: Study, n_baselines: int, n_learners: int) -> dict[str, Variab
     each = {"comparison": len(study.parts)} if study.parts else {}
     unit, learner = each | {"unit": len(study.y)}, each | {"learner": n_learners}
     models = {"baseline_model": n_baselines} if n_baselines != 1 else {}
-    return {
+    arms = unit | {"arm": 2}
+    arrays = {
         "ite": Variable("<f8", unit, "Out-of-fold predicted effect, or predicted outcome"),
         "fold": Variable("<i2", {"unit": len(study.y)}, "The fold that held the row out"),
         "baseline": Variable("<f8", unit | models, "Out-of-fold predicted outcome"),
         "weights": Variable("<f8", learner, "Weight in the ensemble"),
         "performance": Variable("<f8", learner | {"measure": len(PERFORMANCE_MEASURES)}, "Out-of-sample fit"),
         "seconds": Variable("<f8", learner, "Time spent fitting", repeatable=False),
+        "propensity": Variable("<f8", unit, "Out-of-fold probability of treatment, before it is bounded"),
+        "outcomes": Variable("<f8", arms, "Out-of-fold predicted outcome in the control and the treated arm"),
+        "take_up": Variable("<f8", arms, "Out-of-fold predicted take-up in the control and the treated arm"),
     }
+    unused = ["propensity", "outcomes"] * (not study.lacks_propensity)
+    unused += ["take_up"] * (study.received is None or not n_learners)
+    return {name: array for name, array in arrays.items() if name not in unused}

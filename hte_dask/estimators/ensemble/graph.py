@@ -28,6 +28,8 @@ from hte_dask.estimators.ensemble.several import ensemble_of
 from hte_dask.store.store import Store
 
 Block = Sequence[tuple[int, Key]]
+# A repetition's folds, and any propensity that was estimated on them.
+Split = tuple[Ints, Any]
 _LOADING = threading.Lock()
 # The study that this process read last, by its store's id.
 _STUDIES: dict[str, Study] = {}
@@ -91,16 +93,19 @@ def _all_steps(job: Job, block: Block) -> tuple[int, float]:
     return len(block), time.perf_counter() - started
 
 
-def _split(job: Job, keys: list[Key]) -> list[Ints]:
-    return [job.ensemble.split(key) for key in keys]
+def _split(job: Job, keys: list[Key]) -> list[Split]:
+    return [(folds := job.ensemble.split(key), job.ensemble.propensity(key, folds)) for key in keys]
 
 
-def _fit(job: Job, keys: list[Key], folds: list[Ints], fold: int, learner: int) -> list[FoldFit]:
-    return [job.ensemble.fit_fold(key, split, fold, learner) for key, split in zip(keys, folds, strict=True)]
+def _fit(job: Job, keys: list[Key], splits: list[Split], fold: int, learner: int) -> list[FoldFit]:
+    both = zip(keys, splits, strict=True)
+    return [job.ensemble.given(p).fit_fold(key, folds, fold, learner) for key, (folds, p) in both]
 
 
-def _mix(job: Job, keys: list[Key], folds: list[Ints], *fits: list[FoldFit]) -> list[Repetition]:
-    return [job.ensemble.mix(key, split, own) for key, split, *own in zip(keys, folds, *fits, strict=True)]
+def _mix(job: Job, keys: list[Key], splits: list[Split], *fits: list[FoldFit]) -> list[Repetition]:
+    return [
+        job.ensemble.given(p).mix(key, folds, own) for key, (folds, p), *own in zip(keys, splits, *fits, strict=True)
+    ]
 
 
 def _write(store: Store, columns: list[int], repetitions: list[Repetition]) -> tuple[int, float]:

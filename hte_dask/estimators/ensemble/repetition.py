@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -42,6 +42,8 @@ class Ensemble:
 
     @staticmethod
     def of(study: Study, options: EnsembleOptions) -> "Ensemble":
+        """For one comparison of a plain trial; `ensemble_of` takes any study."""
+        assert study.received is None and not study.lacks_propensity
         sample = sample_of(study)
         if options.metalearner is None:
             return Ensemble(study, options, options.learners(sample.binary), sample)
@@ -60,9 +62,14 @@ class Ensemble:
     def repetition(self, key: Key) -> Repetition:
         """All three steps, one after another."""
         folds, learners = self.split(key), range(len(self.options.algorithms))
-        return self.mix(
-            key, folds, [self.fit_fold(key, folds, fold, at) for fold in range(self.options.K) for at in learners]
-        )
+        own = self.given(self.propensity(key, folds))
+        return own.mix(key, folds, [own.fit_fold(key, folds, k, at) for k in range(self.options.K) for at in learners])
+
+    def propensity(self, key: Key, folds: Ints) -> Any:
+        """The held-out one of this split, where it must be estimated. The later steps take `given` it."""
+
+    def given(self, propensity: Any) -> "Ensemble":
+        return self
 
     def split(self, key: Key) -> Ints:
         return self._folds(self.options.K, generator(*key, "folds"), rare_outcomes(self.sample, self.study.train))

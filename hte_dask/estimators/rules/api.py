@@ -127,6 +127,8 @@ def cre(
     if ite is not None and (ite_method != "aipw" or offset is not None):
         raise InputError("`ite` replaces the estimated effects, so it takes no `ite_method` or `offset`.")
     study = load_trial(Y, D, X, data, 1, **design)
+    if study.received is not None:
+        raise InputError("`cre` cannot go with `received`. Fit `cate` or `ensemble_hte`, and call `subgroups` on it.")
     features = inputs.rule_features(study, intervention_vars, {"ite": ite, "offset": offset})
     exposure = inputs.read_exposure(study, offset, options.ite_method)
     source = Models.choose(options, study) if ite is None else inputs.row_values(study, ite, "ite")
