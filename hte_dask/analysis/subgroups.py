@@ -16,11 +16,13 @@ from hte_dask.analysis.pooled import PooledResult, pooled_fields
 from hte_dask.analysis.records import Repetition
 from hte_dask.analysis.rows import EffectRows
 from hte_dask.analysis.selection import select_effect_rows
+from hte_dask.analysis.several import each_comparison
 from hte_dask.analysis.sources import as_source
 from hte_dask.base.arrays import Floats, Ints
 from hte_dask.base.errors import InputError, listing, unknown_name
 from hte_dask.base.options import check_keywords
 from hte_dask.base.text import in_words, p_in_words
+from hte_dask.causal.survival import outcome_in_words
 from hte_dask.data import columns, values
 from hte_dask.data.people import People
 from hte_dask.data.study import Study
@@ -57,21 +59,27 @@ class SubgroupResult(PooledResult):
         return 8.6, 1.7 + 0.24 * len(self._lines())
 
     @property
+    def differing(self) -> list[str]:
+        """The factors whose interaction is significant after Holm's adjustment for their number."""
+        adjusted = holm(np.array([test.p_value for test in self.interactions.values()]))
+        return [name for name, p in zip(self.interactions, adjusted, strict=True) if p < 0.05]
+
+    @property
     def finding(self) -> str:
         p = {self.labels(name): test.p_value for name, test in self.interactions.items()}
-        adjusted = holm(np.array(list(p.values())))
-        if np.isnan(adjusted).all():
+        if np.isnan(list(p.values())).all():
             return ""
-        if found := [name for name, each in zip(p, adjusted, strict=True) if each < 0.05]:
+        effect = "effect" if self.measure == "Difference" else self.measure.lower()
+        if found := list(map(self.labels, self.differing)):
             tests = in_words([f"{name} (interaction {p_in_words(p[name])})" for name in found])
             allowing = f", even allowing for the {len(p)} factors tested" * (len(p) > 1)
-            return f"Among the named subgroups, the effect differs by {tests}{allowing}."
+            return f"Among the named subgroups, the {effect} differs by {tests}{allowing}."
         first = list(p)[np.nanargmin(list(p.values()))]
         if len(p) == 1:
-            return f"The effect does not clearly differ by {first} (interaction {p_in_words(p[first])})."
+            return f"The {effect} does not clearly differ by {first} (interaction {p_in_words(p[first])})."
         return (
-            f"Allowing for their number, none of the {len(p)} named factors clearly changes the effect; the strongest "
-            f"interaction is with {first} ({p_in_words(p[first])} on its own)."
+            f"Allowing for their number, none of the {len(p)} named factors clearly changes the {effect}; the "
+            f"strongest interaction is with {first} ({p_in_words(p[first])} on its own)."
         )
 
     @property
@@ -164,6 +172,7 @@ def subgroups(
     return plan_subgroups(fit, by, measure=measure, cuts=cuts, **options).run()
 
 
+@each_comparison
 def plan_subgroups(
     fit: Any, by: Any, *, measure: str = "difference", cuts: Mapping[str, Any] | None = None, **options: Any
 ) -> Plan[SubgroupResult]:
@@ -296,7 +305,7 @@ def _describe(study: Study, rows: EffectRows, factor: _Factor, tests: dict[str, 
 
 
 def _events(study: Study, rows: EffectRows) -> Floats | None:
-    if rows.outcome != study.roles["Y"]:
+    if rows.outcome != outcome_in_words(study):
         return rows.y if values.is_binary(rows.y) else None
     recorded = study.y[rows.positions]
     if study.event is not None:

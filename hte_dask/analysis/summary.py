@@ -1,53 +1,60 @@
 """The standard tables of a fit."""
 
-from typing import Any
+from typing import Any, Unpack
 
-from hte_dask.analysis.blp import plan_blp_pred
+from hte_dask.analysis.blp import plan_blp, plan_blp_pred
 from hte_dask.analysis.gates import plan_gates, plan_gavs
-from hte_dask.analysis.heterogeneity import LEVEL, HeterogeneityResult, plan_test_and_blp
+from hte_dask.analysis.heterogeneity import LEVEL, HeterogeneityResult, plan_heterogeneity_test
+from hte_dask.analysis.options import CutOptions, GatesOptions
 from hte_dask.analysis.performance import plan_accuracy
 from hte_dask.analysis.plan import Plan, together
 from hte_dask.analysis.sources import as_source
+from hte_dask.base.options import check_keywords
 from hte_dask.base.text import p_in_words
 from hte_dask.results.result import Result
 from hte_dask.results.summary import TEST, Summary
-from hte_dask.results.table import check_level
 
 
-def summary(
-    fit: Any, n_groups: int = 3, *, group_on: str = "auto", se: str = "adjusted", level: float = 0.95
-) -> Summary:
-    """The design, the finding in words, `heterogeneity_test`, `blp` and `gates`.
+def summary(fit: Any, n_groups: int = 3, **options: Unpack[GatesOptions]) -> Summary:
+    """The design, the finding in words, `heterogeneity_test`, `blp` and `gates`, whose `options` it takes.
 
     For a prediction fit: the design, its accuracy, `blp_pred` and `gavs`.
     """
-    return plan_summary(fit, n_groups, group_on=group_on, se=se, level=level).run()
+    return plan_summary(fit, n_groups, **options).run()
 
 
-def plan_summary(
-    fit: Any, n_groups: int = 3, *, group_on: str = "auto", se: str = "adjusted", level: float = 0.95
-) -> Plan[Summary]:
-    source, level = as_source(fit), check_level(level)
-
-    def of_effects(found: list[Any]) -> Summary:
-        (test, blp), gates = found
-        return Summary.of(repr(source), {TEST: test, "blp": blp, "gates": gates}, verdict(test, gates)).at_level(level)
-
-    def of_outcomes(found: list[Any]) -> Summary:
-        return Summary.of(repr(source), dict(zip(("accuracy", "blp_pred", "gavs"), found, strict=True))).at_level(level)
-
-    plans: list[Plan[Any]]
+def plan_summary(fit: Any, n_groups: int = 3, **options: Any) -> Plan[Summary]:
+    check_keywords(options, GatesOptions)
+    source = as_source(fit, several=True)
+    ungrouped = {name: value for name, value in options.items() if name not in CutOptions.__annotations__}
     if source.predicts_effects:
-        plans = [plan_test_and_blp(source, {"se": se}), plan_gates(source, n_groups, group_on=group_on, se=se)]
-        return together(source, plans).then(of_effects)
-    plans = [plan_accuracy(source), plan_blp_pred(source, se=se), plan_gavs(source, n_groups, group_on=group_on, se=se)]
-    return together(source, plans).then(of_outcomes)
+        plans = {
+            TEST: plan_heterogeneity_test(source, **ungrouped),
+            "blp": plan_blp(source, **ungrouped),
+            "gates": plan_gates(source, n_groups, **options),
+        }
+    else:
+        plans = {
+            "accuracy": plan_accuracy(source),
+            "blp_pred": plan_blp_pred(source, **ungrouped),
+            "gavs": plan_gavs(source, n_groups, **options),
+        }
+
+    def finish(found: list[Any]) -> Summary:
+        verdicts = []
+        if source.predicts_effects:
+            test, _, gates = found
+            names = [f"[{name}] " for name in gates.names] if len(gates.parts) > 1 else [""]
+            verdicts = [name + verdict(*both) for name, *both in zip(names, test.parts, gates.parts, strict=True)]
+        return Summary.of(repr(source), dict(zip(plans, found, strict=True)), *verdicts).at_level(found[-1].level)
+
+    return together(source, list(plans.values())).then(finish)
 
 
 def ranks_well(groups: Result) -> bool:
-    """Whether the top group is significantly above the bottom one."""
+    """Whether the top group is clearly above the bottom one, at the table's level and among all its comparisons."""
     gap = groups.tidy().set_index("term").loc["top-bottom"]
-    return bool(gap["p_value"] < LEVEL and gap["estimate"] > 0)
+    return bool(gap["conf_low"] > 0 and gap.get("p_adjusted", 0) < 1 - groups.level)
 
 
 def verdict(test: HeterogeneityResult, gates: Result) -> str:
@@ -58,7 +65,7 @@ def verdict(test: HeterogeneityResult, gates: Result) -> str:
     if test.p_value < LEVEL:
         return (
             f"The effect differs between people ({p}), but they cannot be ranked well: the group with the highest "
-            "predictions does not clearly gain more than that with the lowest."
+            "predictions does not clearly have a larger effect than that with the lowest."
         )
-    weak = " The top group seems to gain more than the bottom one, but alone that is weak evidence."
+    weak = " The top group's effect seems larger than the bottom one's, but alone that is weak evidence."
     return f"This study does not show that the effect differs between people ({p}).{weak * ranked}"

@@ -1,85 +1,220 @@
-"""Results in plain words."""
+"""Results in plain words. Every number and verdict comes from a table of the same report."""
 
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from hte_dask.analysis.heterogeneity import LEVEL, HeterogeneityResult
 from hte_dask.analysis.pooled import REVERSED_RANKING
+from hte_dask.analysis.sources import Source
+from hte_dask.analysis.subgroups import SubgroupResult
 from hte_dask.analysis.summary import ranks_well
-from hte_dask.base.text import format_number, p_in_words
+from hte_dask.app.design_section import arm_name, outcome_name
+from hte_dask.base.text import format_number, in_words, p_in_words
+from hte_dask.data import values
+from hte_dask.data.study import Study
+from hte_dask.results.labels import Labels
 from hte_dask.results.result import Result
 from hte_dask.results.summary import TEST
+from hte_dask.results.table import Table
 
 _MOST_NAMED = 5
-_UNPROVEN = "Differences may still exist: every value in that interval fits the data."
+_MOST_TRAITS = 3
+_FRACTIONS = {2: "half", 3: "third", 4: "quarter", 5: "fifth", 10: "tenth"}
+# The terms that can lead an estimator's table, and whom each is about.
+_AVERAGES = {
+    "ate": "",
+    "beta1": "",
+    "att": " among the treated",
+    "atc": " among the controls",
+    "ato": " among those who could be in either arm",
+}
 
 
-def fit_findings(tables: dict[str, Any]) -> list[str]:
-    """A headline and then a sentence each, from a fit's standard tables."""
-    result = tables.get("gates") or tables["gavs"]
-    gap, groups = _by_term(result).loc["top-bottom"], [row for _, row in result.tidy()[result.groups].iterrows()]
-    low, high, share = groups[0], groups[-1], f"{1 / len(groups):.0%}"
-    found = differs = ranks_well(result)
-    if "gates" in tables:
-        outcome, noun = tables["gates"].outcome, "effect"
-        differs = (test := tables[TEST]).p_value < LEVEL
-        headline = f"{'The' if differs else 'This study does not show that the'} effect differs between people"
-        headline += ", but they cannot be ranked well." if differs and not found else "."
-        average = _with_interval(_by_term(tables["blp"]).loc["beta1"])
-        first = [_evidence(test), f"On average, the treatment changes {outcome} by {average}."]
-    else:
-        outcome, noun = tables["gavs"].outcome, "outcome"
-        headline = (
-            f"The covariates predict {outcome}."
-            if found
-            else f"These data do not show that the covariates predict {outcome}."
+class Finding(NamedTuple):
+    """Some paragraphs, under a `heading` if the report has several."""
+
+    heading: str
+    paragraphs: list[str]
+
+
+def headline(source: Source | None, main: Mapping[str, Any], further: Sequence[Table], labels: Labels) -> str:
+    if source is not None and "gavs" in main:
+        claim = f"covariates predict {labels(source.study.roles['Y'])}."
+        return f"The {claim}" if ranks_well(main["gavs"]) else f"These data do not show that the {claim}"
+    if TEST not in main:
+        return "Treatment effects"
+    differs = [test.p_value < LEVEL for test in main[TEST].parts]
+    if len(differs) > 1 and any(differs):
+        some = "each" if all(differs) else sum(differs)
+        return f"The effect differs between people in {some} of the {len(differs)} comparisons."
+    if any(differs):
+        return "The effect differs between people" + (
+            "." if ranks_well(main["gates"]) else ", but they cannot be ranked well."
         )
-        r_squared = tables["accuracy"].frame["estimate"].iloc[0]
-        first = [f"Out of sample, the prediction explains {max(r_squared, 0):.0%} of the variance of {outcome}."]
-    sentences = [
-        headline,
-        *first,
-        f"The {noun} averages {format_number(high['estimate'])} among the {share} with the highest prediction, and "
-        f"{format_number(low['estimate'])} among the {share} with the lowest: a difference of {_with_interval(gap)}, "
-        f"{p_in_words(gap['p_value'])}.",
-    ]
-    if gap["statistic"] < -1:
-        return [*sentences, REVERSED_RANKING]
-    if not found:
-        ending = "The predictions are too rough to choose whom to treat." if differs else _UNPROVEN
-        return [*sentences, ending]
-    if not differs:
-        return [*sentences, "Without support from the direct test, that difference is weak evidence."]
-    if "clan" in tables:
-        rows = tables["clan"].tidy().query("term == 'top-bottom' and p_adjusted < 0.05")
-        rows = rows.sort_values("statistic", key=abs, ascending=False).head(3)
-        traits = [f"{'higher' if row.estimate > 0 else 'lower'} in {row.variable}" for row in rows.itertuples()]
-        if traits:
-            sentences.append(
-                f"The top group is {' and '.join(traits)}. This describes the group; it does not show a cause."
+    named = [part for table in further for part in table.parts if isinstance(part, SubgroupResult) and part.differing]
+    if named or any(getattr(table, "rules", None) for table in further):
+        return "The effect seems to differ between some subgroups, but a test of all covariates does not confirm it."
+    return "This study does not show that the effect differs between people."
+
+
+def findings(source: Source, estimator: Table | None, main: Mapping[str, Any], labels: Labels) -> list[Finding]:
+    """One for each arm and outcome."""
+    found, comparisons = [], source.comparisons
+    for at, study in enumerate(each.study for each in comparisons):
+        tables = {name: table.parts[at] for name, table in main.items() if len(table.parts) == len(comparisons)}
+        if study.d is None:
+            found.append(Finding("", _of_prediction(study, tables, labels)))
+            continue
+        average = tables.get("blp") if estimator is None else estimator.parts[at]
+        paragraphs = [_average(average, study, labels), _heterogeneity(study, tables, labels)]
+        arms = f"{arm_name(study, 1, labels)} against {arm_name(study, 0, labels)}"
+        heading = [labels(study.roles["Y"])] * (len(source.study.outcomes) > 1) + [arms] * (
+            len(source.study.treated_arms) > 1
+        )
+        found.append(Finding(": ".join(heading), list(filter(None, paragraphs))))
+    return found
+
+
+def table_findings(table: Any, several: bool) -> list[str]:
+    """What a further table has to say. Where the report is about `several` comparisons, it says of which."""
+    found = []
+    for part in table.parts:
+        kind, _, subject = part.heading.partition(": ")
+        if hasattr(part, "held_out"):
+            sentence, lead = _average(part, part.study, part.labels), f"By {kind}, for the {subject}"
+        else:
+            sentence, lead = (
+                getattr(part, "finding", ""),
+                f"For the {subject}" * (several and subject.startswith("effect")),
             )
-    return sentences
+        if sentence:
+            found.append(f"{lead}: {sentence[0].lower()}{sentence[1:]}" if lead else sentence)
+    return found
 
 
-def _evidence(test: HeterogeneityResult) -> str:
-    named = [f"{name} ({shape})" for name, shape in test.drivers.items()]
-    more = f" and {len(named) - _MOST_NAMED:,} more" * (len(named) > _MOST_NAMED)
-    drivers = f" It changes with {', '.join(named[:_MOST_NAMED])}{more}." * bool(named)
-    return f"The test of any difference in the effect has {p_in_words(test.p_value)}.{drivers}"
+def _average(result: Any, study: Study, labels: Labels) -> str:
+    if not isinstance(result, Result):
+        return ""
+    rows = result.tidy().dropna(subset="estimate").set_index("term")
+    if (term := next((term for term in rows.index if term in _AVERAGES), None)) is None:
+        return ""
+    row, whom = rows.loc[term], _AVERAGES[term]
+    if study.received is not None:
+        offer = result.request is not None and result.request.options.get("received") is False
+        whom = " of the offer" if offer else " among compliers"
+    sentence = f"The average effect on {outcome_name(study, labels)}{whom} is {_with_interval(row, result)}"
+    if (study.binary and study.event is None) or study.roles["survival"] == "probability":
+        sentence += f", or {100 * row['estimate']:z.1f} percentage points"
+    if not row["conf_low"] > 0 and not row["conf_high"] < 0:
+        return f"{sentence}, which is not clearly different from zero."
+    if study.roles["better"] is not None or study.event is not None:
+        sentence += f". Since {study.better} is taken as better, that is a "
+        sentence += "benefit" if (row["estimate"] > 0) == (study.better == "higher") else "harm"
+    if (adjusted := row.get("p_adjusted", 0)) >= 1 - result.level:
+        sentence += f", although among so many comparisons it could be chance (adjusted {p_in_words(adjusted)})"
+    if "risk_ratio" in rows.index:
+        sentence += f". The risk ratio is {_with_interval(rows.loc['risk_ratio'], result)}"
+    return f"{sentence}."
 
 
-def result_finding(result: Any) -> str | None:
-    """One sentence for an estimator that reports an average effect."""
-    if not isinstance(result, Result) or "ate" not in set(result.frame["term"]):
-        return None
-    return f"{result.title}. The average effect is {_with_interval(_by_term(result).loc['ate'])}."
+def _heterogeneity(study: Study, tables: Mapping[str, Any], labels: Labels) -> str:
+    if TEST not in tables:
+        return ""
+    test, groups = tables[TEST], tables["gates"]
+    differs, ranked = test.p_value < LEVEL, ranks_well(groups)
+    sentences = [_evidence(test, labels), _gap(groups, "effect")]
+    if _term(groups, "top-bottom")["statistic"] < -1:
+        sentences.append("The ranking thus failed on new rows, which is no reason to reverse it.")
+    elif not ranked and _term(groups, "top-bottom")["conf_low"] > 0:
+        adjusted = p_in_words(_term(groups, "top-bottom")["p_adjusted"])
+        sentences.append(f"Among so many comparisons, that difference could be chance (adjusted {adjusted}).")
+    elif differs and not ranked:
+        sentences.append("The predictions are too rough to choose whom to treat.")
+    elif not ranked:
+        sentences.append("Differences may still exist: every value in that interval fits the data.")
+    elif not differs:
+        sentences.append("Without support from the direct test, that difference is weak evidence.")
+    elif "clan" in tables and len(tables["clan"].frame):
+        sentences.append(_traits(study, tables["clan"], labels))
+    return " ".join(filter(None, sentences))
 
 
-def _by_term(result: Result) -> pd.DataFrame:
-    return result.tidy().set_index("term")
+def _of_prediction(study: Study, tables: Mapping[str, Any], labels: Labels) -> list[str]:
+    r_squared, groups = tables["accuracy"].frame["estimate"].iloc[0], tables["gavs"]
+    sentences = [
+        f"Out of sample, the prediction explains {max(r_squared, 0):.0%} of the variance of {labels(groups.outcome)}.",
+        _gap(groups, "outcome"),
+    ]
+    if _term(groups, "top-bottom")["statistic"] < -1:
+        sentences.append(REVERSED_RANKING)
+    elif ranks_well(groups) and "clan" in tables and len(tables["clan"].frame):
+        sentences.append(_traits(study, tables["clan"], labels))
+    return [" ".join(sentences).strip()]
 
 
-def _with_interval(row: pd.Series) -> str:
+def _evidence(test: HeterogeneityResult, labels: Labels) -> str:
+    if np.isnan(test.p_value):
+        return "Nothing varies that the effect could differ with."
+    p = "adjusted " * bool(test.p_value > test.frame["p_value"][0]) + p_in_words(test.p_value)
+    if test.p_value >= LEVEL:
+        return f"A direct test does not show that the effect differs between people ({p})."
+    named = [_driver(labels(name), shape, labels) for name, shape in test.drivers.items()]
+    more = [f"changes with {len(named) - _MOST_NAMED:,} more"] * (len(named) > _MOST_NAMED)
+    drivers = f": it {in_words(named[:_MOST_NAMED] + more)}" * bool(named)
+    return f"A direct test shows that the effect differs between people ({p}){drivers}."
+
+
+def _driver(name: str, shape: str, labels: Labels) -> str:
+    if verb := {"rising": "rises", "falling": "falls", "by level": "varies"}.get(shape):
+        return f"{verb} with {name}"
+    side, is_level, level = shape.partition(" if ")
+    if is_level:
+        return f"is {side} where {name} is {level}"
+    if shape == "curved":
+        return f"follows a curve in {name}"
+    if shape.startswith("jointly with "):
+        return f"depends jointly on {name} and {labels(shape.removeprefix('jointly with '))}"
+    return f"changes with {name} ({shape})"
+
+
+def _gap(result: Any, noun: str) -> str:
+    groups, gap = result.tidy()[result.groups]["estimate"], _term(result, "top-bottom")
+    share = _FRACTIONS.get(len(groups), f"{1 / len(groups):.0%}")
+    return (
+        f"The {noun} averages {format_number(groups.iloc[-1])} in the {share} with the highest predictions and "
+        f"{format_number(groups.iloc[0])} in the {share} with the lowest, a difference of "
+        f"{_with_interval(gap, result, with_p=True)}."
+    )
+
+
+def _traits(study: Study, clan: Any, labels: Labels) -> str:
+    tidy = clan.tidy()
+    means = tidy.pivot(index="variable", columns="term", values="estimate")
+    rows = tidy.query("term == 'top-bottom' and p_adjusted < @LEVEL").sort_values("statistic", key=abs, ascending=False)
+    traits: dict[str, str] = {}
+    for name in rows["variable"]:
+        top, bottom = means.loc[name, ["top", "bottom"]]
+        column, _, level = (name, "", "1") if name in study.frame else name.partition("=")
+        numbers = values.numbers_or_none(study.frame[name]) if name in study.frame else None
+        if name not in study.frame or (numbers is not None and values.is_binary(numbers)):
+            trait = f"{labels(column)} is {labels.level(column, level)} for {top:.0%} against {bottom:.0%}"
+        else:
+            trait = f"{labels(name)} averages {format_number(top)} against {format_number(bottom)}"
+        # One level of a column is enough.
+        traits.setdefault(column, trait)
+    if not traits:
+        return ""
+    listed = "; ".join(list(traits.values())[:_MOST_TRAITS])
+    return f"The top group stands apart from the bottom one: {listed}. That describes the groups, and shows no cause."
+
+
+def _term(result: Result, term: str) -> pd.Series:
+    return result.tidy().set_index("term").loc[term]
+
+
+def _with_interval(row: pd.Series, result: Table, with_p: bool = False) -> str:
     estimate, low, high = (format_number(row[name]) for name in ("estimate", "conf_low", "conf_high"))
-    return f"{estimate} (95% interval {low} to {high})"
+    return f"{estimate} ({result.interval} {low} to {high}{f', {p_in_words(row.p_value)}' * with_p})"

@@ -54,6 +54,10 @@ def with_minus_signs(numbers: str) -> str:
     return re.sub(r"-(?=\d|inf)", "−", numbers)
 
 
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
 def in_words(items: Sequence[str], last: str = "and") -> str:
     """As a sentence lists them: a, b and c."""
     return f" {last} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

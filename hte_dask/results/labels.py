@@ -32,10 +32,22 @@ PLAIN_TERMS = {
     **{f"group_{number}": f"Group {number}" for number in range(1, 101)},
 }
 # The places in a title or on an axis where a column is named.
-_LEADS = ("ffect of ", "ean of ", "arms of ", "units of ", "Gain in ", " on ", " by ", "Accuracy: ", "BLP: ")
-_BEFORE = "(?:" + "|".join(f"(?<={lead})" for lead in _LEADS) + ")"
-_ARMS = r"(?: \((.+?) against (.+?)\))?"
-_AFTER = r"(?=$|[,?:]| on | \(| differ| per )"
+_LEADS = (
+    "ffect of ",
+    "ean of ",
+    "chance of ",
+    "arms of ",
+    "units of ",
+    "Gain in ",
+    " on ",
+    " by ",
+    "Accuracy: ",
+    "BLP: ",
+)
+_BEFORE = r"(?:^(?=\S+ up to )|" + "|".join(f"(?<={lead})" for lead in _LEADS) + ")"
+_ARMS = re.compile(r"\(([^()]+) against ([^()]+)\)")
+_REMARK = re.compile(r"(.+?)( \(.*| is missing)")
+_AFTER = r"(?=$|[,?:]| on | \(| differ| per | up to | > )"
 
 
 @dataclass(frozen=True)
@@ -61,19 +73,22 @@ class Labels:
 
     def __call__(self, text: str) -> str:
         """The label of a name or a level, or a title with the labels of the columns that it names."""
+        name, is_level, level = text.partition("=")
+        if is_level and (name in self.names or text in self.names):
+            return f"{self.names.get(name, name)}: {self.level(name, level)}"
         if text in self.names:
             return self.names[text]
-        name, is_level, level = text.partition("=")
-        if is_level and name in self.names:
-            return f"{self.names[name]}: {level}"
-        name, has_remark, remark = text.partition(" (")
-        if has_remark and name in self.names:
-            return f"{self.names[name]} ({remark}"
-        named = [name for name in dict.fromkeys(key.partition("=")[0] for key in self.names) if name in text]
-        if not (named := [name for name in named if name not in PLAIN_TERMS]):
-            return text
-        choices = "|".join(map(re.escape, sorted(named, key=len, reverse=True)))
-        return re.sub(f"{_BEFORE}({choices}){_ARMS}{_AFTER}", self._in_title, text)
+        if (found := _REMARK.fullmatch(text)) and found[1] in self.names:
+            return self.names[found[1]] + found[2]
+        named = [name for name in self.names if name in text and name not in PLAIN_TERMS]
+        if self.treatment is not None and {f"{self.treatment}=0", f"{self.treatment}=1"} <= self.names.keys():
+            # Titles leave out arms that are just 0 and 1.
+            bare = f"({_BEFORE}{re.escape(self.treatment)})(?=$| on )"
+            text = re.sub(bare, r"\1 (1 against 0)", text, count=1)
+        if named:
+            choices = "|".join(map(re.escape, sorted(named, key=len, reverse=True)))
+            text = re.sub(f"{_BEFORE}({choices}){_AFTER}", lambda found: self.names[found[1]], text)
+        return _ARMS.sub(lambda found: f"({self.arm(found[1])} against {self.arm(found[2])})", text)
 
     def level(self, name: str | None, level: str) -> str:
         return self.names.get(f"{name}={level}", level)
@@ -81,12 +96,9 @@ class Labels:
     def arm(self, level: str) -> str:
         return self.level(self.treatment, level)
 
-    def _in_title(self, match: re.Match[str]) -> str:
-        name, treated, control = match.groups()
-        if treated is None and name == self.treatment and {f"{name}=0", f"{name}=1"} <= self.names.keys():
-            treated, control = "1", "0"
-        arms = "" if treated is None else f" ({self.level(name, treated)} against {self.level(name, control)})"
-        return self.names.get(name, name) + arms
+    def arm_in_words(self, level: str) -> str:
+        """A bare code would be taken for a number."""
+        return f"arm {level}" if self.arm(level).isdigit() else self.arm(level)
 
 
 def given_labels(labels: Mapping[str, str]) -> Labels:

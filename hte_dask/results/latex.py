@@ -2,7 +2,9 @@
 
 import math
 import re
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 from hte_dask.base.errors import InputError
@@ -12,6 +14,7 @@ from hte_dask.base.text import for_latex, with_minus_signs
 _WIDTHS = {"normalsize": 32.5, "small": 35.3, "footnotesize": 38.5, "scriptsize": 42.0}
 _LINES = 42
 _LETTERS_IN_A_NOTE_LINE = 80
+_LETTERS_IN_A_HEADING = 56
 _GAP = 0.8
 _NARROWEST_LABEL = 7.0
 # Upper bounds on the widths of Computer Modern's letters, in em.
@@ -29,13 +32,14 @@ _OTHER_LETTER = 0.79
 class Grid(NamedTuple):
     """A table's cells as text, and which of its columns hold labels rather than numbers.
 
-    `joined` are the rows that must stay with the row before them.
+    `joined` are the rows that must stay with the row before them. `headings` stand above the rows that they number.
     """
 
     header: list[str]
     rows: list[list[str]]
     left: list[bool]
     joined: frozenset[int] = frozenset()
+    headings: Mapping[int, str] = MappingProxyType({})
 
 
 class _Panel(NamedTuple):
@@ -44,6 +48,7 @@ class _Panel(NamedTuple):
     columns: list[int]
     size: str
     wrapped: dict[int, float]
+    stacks_headers: bool = True
 
 
 def latex_table(grid: Grid, caption: str, label: str | None, notes: Sequence[str]) -> str:
@@ -74,6 +79,9 @@ def latex_table(grid: Grid, caption: str, label: str | None, notes: Sequence[str
 
 def _panels(grid: Grid) -> list[_Panel]:
     """All columns together if they fit; otherwise as many numbers at a time as fit beside the leading labels."""
+    whole = [max(map(_width, column)) for column in zip(grid.header, *grid.rows, strict=True)]
+    if sum(whole) + _GAP * (len(whole) - 1) <= _WIDTHS["normalsize"]:
+        return [_Panel(list(range(len(whole))), "normalsize", {}, stacks_headers=False)]
     n_leading = next((at for at, is_label in enumerate(grid.left) if not is_label), 1)
     leading, rest = list(range(n_leading)), list(range(n_leading, len(grid.header)))
     widths = [
@@ -107,20 +115,21 @@ def _panels(grid: Grid) -> list[_Panel]:
     return [best(columns) or fitted(columns, "scriptsize", 1) or _Panel(columns, "scriptsize", {})]
 
 
-def _pages(grid: Grid, panel: _Panel, room: int) -> list[tuple[list[list[str]], int]]:
+def _pages(grid: Grid, panel: _Panel, room: int) -> list[tuple[list[int], int]]:
     """The rows of each page, and the lines that they take with their header."""
     header = 2 + max(len(_header_lines(grid, panel, at)) for at in panel.columns)
-    pages: list[tuple[list[list[str]], int]] = [([], header)]
+    pages: list[tuple[list[int], int]] = [([], header)]
     for number, row in enumerate(grid.rows):
         # Words do not fill their lines.
         lines = max([1, *(math.ceil(1.25 * _width(row[at]) / width) for at, width in panel.wrapped.items())])
+        lines += math.ceil(len(grid.headings.get(number, "")) / _LETTERS_IN_A_HEADING) * 4 // 3
         if pages[-1][0] and pages[-1][1] + lines >= room and number not in grid.joined:
             pages.append(([], header))
-        pages[-1] = ([*pages[-1][0], row], pages[-1][1] + lines)
+        pages[-1] = ([*pages[-1][0], number], pages[-1][1] + lines)
     return pages
 
 
-def _tabular(grid: Grid, panel: _Panel, rows: list[list[str]]) -> list[str]:
+def _tabular(grid: Grid, panel: _Panel, rows: list[int]) -> list[str]:
     def kind(at: int) -> str:
         return f"p{{{panel.wrapped[at]:.2f}em}}" if at in panel.wrapped else "l" if grid.left[at] else "r"
 
@@ -138,13 +147,24 @@ def _tabular(grid: Grid, panel: _Panel, rows: list[list[str]]) -> list[str]:
 
     # A ragged cell redefines the usual end of a row.
     end = r" \tabularnewline" if panel.columns[-1] in panel.wrapped else r" \\"
+
+    def lines_of(number: int) -> list[str]:
+        lines = [" & ".join(cell(grid.rows[number], at) for at in panel.columns) + end]
+        if number not in grid.headings:
+            return lines
+        spanning = [
+            rf"\multicolumn{{{len(panel.columns)}}}{{@{{}}l@{{}}}}{{\textit{{{for_latex(part)}}}}} \\"
+            for part in textwrap.wrap(grid.headings[number], _LETTERS_IN_A_HEADING)
+        ]
+        return [*[r"\noalign{\smallskip}"] * (number != rows[0]), *spanning, *lines]
+
     return [
         rf"{{\{panel.size}\setlength{{\tabcolsep}}{{{_GAP / 2}em}}",
         rf"\begin{{tabular}}{{@{{}}{''.join(map(kind, panel.columns))}@{{}}}}",
         r"\hline\noalign{\smallskip}",
         " & ".join(map(heading, panel.columns)) + r" \\",
         r"\noalign{\smallskip}\hline\noalign{\smallskip}",
-        *(" & ".join(cell(row, at) for at in panel.columns) + end for row in rows),
+        *(line for number in rows for line in lines_of(number)),
         r"\noalign{\smallskip}\hline",
         r"\end{tabular}\par}\smallskip",
     ]
@@ -152,6 +172,8 @@ def _tabular(grid: Grid, panel: _Panel, rows: list[list[str]]) -> list[str]:
 
 def _header_lines(grid: Grid, panel: _Panel, at: int) -> list[str]:
     """A heading is no wider than its column's cells or its own longest word."""
+    if not panel.stacks_headers:
+        return [grid.header[at]]
     words = grid.header[at].split()
     widest = panel.wrapped.get(at) or max(map(_width, ["", *words, *(row[at] for row in grid.rows)]))
     lines: list[str] = []

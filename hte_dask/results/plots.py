@@ -1,7 +1,7 @@
 """Drawing that several results share. Every function takes and returns Matplotlib axes."""
 
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
+from hte_dask.base.errors import InputError
 from hte_dask.base.text import for_plot
 from hte_dask.results.style import current_style
 from hte_dask.results.table import FIGURE_SIZE
@@ -33,6 +35,14 @@ def prepare_axes(
     ax.set_ylabel(wrap_label(ylabel, 42))
     ax.spines[["top", "right"]].set_visible(False)
     return ax
+
+
+def retitle(ax: Axes, title: str) -> None:
+    """Change the title's text but not its place, which `set_title` would reset."""
+    old = ax.get_title("left")
+    for text in ax.get_children():
+        if old and isinstance(text, Text) and text.get_text() == old:
+            text.set_text(title)
 
 
 def wrap_label(label: object, width: int) -> str:
@@ -89,6 +99,35 @@ def plot_columns(rows: pd.DataFrame, ax: Axes | None, title: str, size: tuple[fl
     ax.set_yticks(np.arange(len(names)), [wrap_label(name, 24) for name in names])
     ax.set_ylim(len(names) - 0.5, -0.5)
     ax.legend(frameon=False, fontsize=9, loc="upper left", bbox_to_anchor=(1, 1))
+    return ax
+
+
+def plot_panels(
+    tables: Sequence[Any],
+    names: list[str],
+    scales: list[str] | None,
+    ax: Axes | None,
+    across: int,
+    size: tuple[float, float],
+) -> Axes:
+    """Each table's plot in a part of the space of `ax`, which is left blank. Equal `scales` share a vertical axis."""
+    ax = prepare_axes(ax, size=size)
+    place = ax.get_subplotspec()
+    if place is None:
+        raise InputError("Several panels need axes made by `subplots`. Or draw one, with `.select(arm=, outcome=)`.")
+    ax.set_axis_off()
+    grid, first = place.subgridspec(-(-len(tables) // across), across), dict[str, Axes]()
+    for at, (table, name) in enumerate(zip(tables, names, strict=True)):
+        panel = ax.figure.add_subplot(grid[at], sharey=first.get(scales[at]) if scales else None)
+        table.plot(ax=panel)
+        retitle(panel, wrap_label(name, 38 if across > 1 else 90))
+        if scales:
+            first.setdefault(scales[at], panel)
+            panel.set_ylabel(
+                wrap_label(f"Effect on {table.outcome}" if table.measure.startswith("Effect") else table.measure, 30)
+            )
+        if at and across > 1 and scales and (legend := panel.get_legend()):
+            legend.remove()
     return ax
 
 

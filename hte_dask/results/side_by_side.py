@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from hte_dask.base.errors import InputError, unknown_name
+from hte_dask.base.errors import InputError, listing, unknown_name
 from hte_dask.base.text import in_words
 from hte_dask.results.labels import Labels
 from hte_dask.results.latex import Grid
+from hte_dask.results.remarks import attributed
 from hte_dask.results.result import Result
 from hte_dask.results.style import current_style
 from hte_dask.results.table import Table, format_cells
@@ -20,7 +21,8 @@ from hte_dask.results.table import Table, format_cells
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_BELOW = ("std_error", "interval", "p_value")
+_BELOW = {"std_error": "standard errors", "interval": "{}s", "p_value": "p values", "p_adjusted": "adjusted p values"}
+_BRACKETS = {"round": "({})", "square": "[{}]"}
 # With the term, these tell a table's rows apart.
 _KEYS = ("strategy", "budget", "variable")
 _STARS = (0.1, 0.05, 0.01)
@@ -33,7 +35,7 @@ class SideBySide(Table):
     results: tuple[Result, ...]
     names: tuple[str, ...] | None
     terms: tuple[str, ...] | None
-    below: str
+    below: tuple[str, ...]
     stars: bool
 
     @property
@@ -43,8 +45,7 @@ class SideBySide(Table):
             return list(self.names)
         firsts = [result.terms[0] for result in self.results]
         outcomes = [self.labels(term.outcome or "") for term in firsts]
-        arms = [self.labels.arm(term.arm or "") for term in firsts]
-        arms = [f"arm {arm}" if arm.isdigit() else arm for arm in arms]
+        arms = [self.labels.arm_in_words(term.arm or "") for term in firsts]
         differing = [each for each in (outcomes, arms) if len(set(each)) > 1]
         found = [": ".join(parts) for parts in zip(*differing, strict=True)] or [""] * len(firsts)
         return (
@@ -53,10 +54,11 @@ class SideBySide(Table):
 
     @property
     def footnotes(self) -> tuple[str, ...]:
-        meaning = {"std_error": "Standard errors", "interval": f"{self.interval}s", "p_value": "p values"}[self.below]
+        kinds = zip(self.below, _BRACKETS, strict=False)
+        meaning = in_words([f"{_BELOW[name].format(self.interval)} in {kind} brackets" for name, kind in kinds])
         stars = " * p < 0.1, ** p < 0.05, *** p < 0.01." * self.stars
-        notes = _attributed(self.columns, [result.footnotes for result in self.results])
-        return (f"{meaning} stand in brackets.{stars}", *self.notes, *notes)
+        notes = attributed(self._keys, [result.footnotes for result in self.results])
+        return (f"Estimates, with {meaning}.{stars}", *self.notes, *notes)
 
     @property
     def figure_size(self) -> tuple[float, float]:
@@ -70,7 +72,7 @@ class SideBySide(Table):
 
     def for_sharing(self) -> Self:
         results = tuple(result.for_sharing() for result in self.results)
-        return replace(self, results=results, cautions=_attributed(self.columns, [each.cautions for each in results]))
+        return replace(self, results=results, cautions=attributed(self._keys, [each.cautions for each in results]))
 
     def tidy(self, level: float | None = None) -> pd.DataFrame:
         """The results' tidy tables one below another, with the name of each one's `column`."""
@@ -80,13 +82,16 @@ class SideBySide(Table):
 
     def display(self) -> pd.DataFrame:
         tidy = self._rows()
-        cells = format_cells(tidy[["estimate", "std_error", "p_value", "conf_low", "conf_high"]])
+        cells = format_cells(tidy.filter(["estimate", "conf_low", "conf_high", *_BELOW]))
         cells["interval"] = cells["conf low"] + ", " + cells["conf high"]
         stars = np.less.outer(tidy["p_value"].to_numpy(), _STARS).sum(axis=1) * self.stars
         above = tidy.assign(line=0, cell=cells["estimate"] + ["*" * count for count in stars])
-        beneath = tidy.assign(line=1, cell="(" + cells[self.below.replace("_", " ")] + ")")
-        wide = pd.concat([above, beneath]).pivot(index=["row", "line"], columns="column", values="cell")
-        rows = pd.MultiIndex.from_product([tidy["row"].unique(), [0, 1]])
+        beneath = [
+            tidy.assign(line=line, cell=cells[name.replace("_", " ")].map(brackets.format))
+            for line, (name, brackets) in enumerate(zip(self.below, _BRACKETS.values(), strict=False), 1)
+        ]
+        wide = pd.concat([above, *beneath]).pivot(index=["row", "line"], columns="column", values="cell")
+        rows = pd.MultiIndex.from_product([tidy["row"].unique(), range(len(beneath) + 1)])
         wide = wide.reindex(index=rows, columns=self.columns).fillna("")
         wide.insert(0, " ", ["" if line else row for row, line in rows], allow_duplicates=True)
         return wide.reset_index(drop=True)
@@ -94,13 +99,20 @@ class SideBySide(Table):
     def grid(self, digits: int | None = None) -> Grid:
         grid = super().grid(digits)
         left = [at == 0 for at in range(len(grid.header))]
-        return Grid(["", *grid.header[1:]], grid.rows, left, frozenset(range(1, len(grid.rows), 2)))
+        return Grid(
+            ["", *grid.header[1:]], grid.rows, left, frozenset(at for at, row in enumerate(grid.rows) if not row[0])
+        )
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Each term's intervals, in a colour for each column."""
         from hte_dask.results.plots import plot_columns
 
         return plot_columns(self._rows(), ax, self.title, self.figure_size)
+
+    @property
+    def _keys(self) -> pd.DataFrame:
+        split = [name.split(": ") for name in self.columns]
+        return pd.DataFrame(split if len(set(map(len, split))) == 1 else self.columns)
 
     def _rows(self) -> pd.DataFrame:
         """The tidy table in the order of `terms`, with the name of each `row`."""
@@ -114,7 +126,7 @@ class SideBySide(Table):
 def side_by_side(
     *results: Any,
     terms: str | Sequence[str] | None = None,
-    below: str = "std_error",
+    below: str | Sequence[str] = "std_error",
     stars: bool = False,
     title: str | None = None,
 ) -> SideBySide:
@@ -128,12 +140,11 @@ def side_by_side(
     terms
         The rows to show, in order; by default all.
     below
-        What stands in brackets under each estimate: "std_error", "interval" or "p_value".
+        In brackets under each estimate: "std_error", "interval", "p_value" or "p_adjusted", or two of those.
     stars
         Whether to mark p-values below 0.1, 0.05 and 0.01.
     """
-    if below not in _BELOW:
-        raise unknown_name("choice for `below`:", below, _BELOW)
+    lines = check_below(below)
     given: Any = results[0] if len(results) == 1 and isinstance(results[0], Mapping | list | tuple) else results
     tables = list(given.values() if isinstance(given, Mapping) else given)
     for table in tables or [None]:
@@ -156,6 +167,9 @@ def side_by_side(
     chosen = None if terms is None else (terms,) if isinstance(terms, str) else tuple(terms)
     for term in set(chosen or ()) - set(frame["term"]):
         raise unknown_name("term", term, frame["term"].unique())
+    adjusting = dict.fromkeys(table.notes[0] for table in tables if len(table.parts) > 1 and "p_adjusted" in lines)
+    if "p_adjusted" in lines and not all("p_adjusted" in part.tidy() for part in parts):
+        raise InputError("Only `clan`, and results for several arms or outcomes, have adjusted p values.")
     labels = Labels()
     for part in parts:
         labels = part.labels.under(labels)
@@ -167,10 +181,18 @@ def side_by_side(
         results=parts,
         names=names,
         terms=chosen,
-        below=below,
+        below=lines,
+        notes=tuple(adjusting),
         stars=stars,
     )
-    return replace(found, cautions=_attributed(found.columns, [part.cautions for part in parts]))
+    return replace(found, cautions=attributed(found._keys, [part.cautions for part in parts]))
+
+
+def check_below(below: Any) -> tuple[str, ...]:
+    lines = tuple(below) if isinstance(below, list | tuple) else (below,)
+    if not 1 <= len(lines) <= len(_BRACKETS) or not all(line in list(_BELOW) for line in lines):
+        raise InputError(f"`below` must be one or two of {listing(_BELOW)}, not {below!r}.")
+    return lines
 
 
 def shared_title(titles: Sequence[str]) -> str:
@@ -186,17 +208,3 @@ def shared_title(titles: Sequence[str]) -> str:
     ends = ends if len(ends) == 1 else {"".join(re.findall(", by .*$", subject)) for subject in subjects}
     end = ends.pop() if len(ends) == 1 and start else ""
     return ": ".join(filter(None, [in_words(list(dict.fromkeys(kinds))), start + end]))
-
-
-def _attributed(columns: Sequence[str], remarks: Sequence[Sequence[str]]) -> tuple[str, ...]:
-    """Each remark once. Those that only some columns have follow, after the names of these columns."""
-    owners: dict[str, list[str]] = {}
-    for column, own in zip(columns, remarks, strict=True):
-        for remark in dict.fromkeys(own):
-            owners.setdefault(remark, []).append(column)
-    together: dict[str, list[str]] = {}
-    for remark, some in owners.items():
-        if len(some) < len(columns):
-            together.setdefault("; ".join(some), []).append(remark)
-    common = [remark for remark, some in owners.items() if len(some) == len(columns)]
-    return (*common, *(f"[{names}] {' '.join(own)}" for names, own in together.items()))

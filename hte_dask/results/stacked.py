@@ -10,8 +10,10 @@ import pandas as pd
 from hte_dask.base.arrays import Floats, Ints
 from hte_dask.base.errors import InputError, listing
 from hte_dask.data.values import label_key, label_text
+from hte_dask.results.latex import Grid
+from hte_dask.results.remarks import attributed
 from hte_dask.results.result import Result
-from hte_dask.results.table import Table
+from hte_dask.results.table import FIGURE_SIZE, Table
 from hte_dask.stats.design import Design
 from hte_dask.stats.estimate import Estimate
 from hte_dask.stats.testing import holm, romano_wolf
@@ -95,15 +97,56 @@ class Stacked(Table):
         varying = [name for name in self.frame if self.frame[name].nunique() > 1][::-1]
         return shown[[*varying, *shown.columns.drop(self.frame.columns)]]
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Every estimate with its interval."""
-        from hte_dask.results.plots import plot_ranges
+    def grid(self, digits: int | None = None) -> Grid:
+        """Each comparison's rows, under its name."""
+        grids = [result.grid(digits) for result in self.results]
+        left = {name: side for grid in grids for name, side in zip(grid.header, grid.left, strict=True)}
+        rows: list[list[str]] = []
+        headings = {}
+        for grid, name in zip(grids, self.names, strict=True):
+            headings[len(rows)] = name
+            rows += [[dict(zip(grid.header, row, strict=True)).get(each, "") for each in left] for row in grid.rows]
+        return Grid(list(left), rows, list(left.values()), headings=headings)
 
-        rows = self.tidy()
-        if not isinstance(self.results[0], Result):
-            raise InputError("Draw one comparison at a time, with `.select(arm=, outcome=).plot()`.")
-        names = rows[["outcome", "arm", *["variable"] * ("variable" in rows), "term"]].agg(", ".join, axis="columns")
-        return plot_ranges(rows.assign(term=names), ax, title=self.title)
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Each comparison's own plot, in a panel of the space that `ax` has."""
+        from hte_dask.results.plots import plot_panels
+
+        if not hasattr(self.results[0], "plot"):
+            raise InputError("This table has no plot.")
+        # Sorted groups of one outcome are compared by eye, so they share a scale.
+        scales = self.frame["outcome"].tolist() if any(getattr(self.results[0], "groups", ())) else None
+        return plot_panels(self.results, self.names, scales, ax, self._panels_across, self.figure_size)
+
+    @property
+    def names(self) -> list[str]:
+        """What tells each comparison from the others."""
+        keys = self._labelled_keys
+        varying = [name for name in keys if keys[name].nunique() > 1] or list(keys)
+        return keys[varying].agg(", ".join, axis="columns").tolist()
+
+    @property
+    def footnotes(self) -> tuple[str, ...]:
+        shown = "p adjusted" in self.results[0].display()
+        method = [note for note in self.notes if note.startswith(_ADJUSTED) and shown]
+        return (*method, *attributed(self._labelled_keys, [result.footnotes for result in self.results]))
+
+    @property
+    def figure_size(self) -> tuple[float, float]:
+        width, height = np.max([result.figure_size for result in self.results], axis=0)
+        across, scale = self._panels_across, (0.62, 0.8) if width == FIGURE_SIZE[0] else (1, 1)
+        return across * width * scale[0], -(-len(self.results) // across) * height * scale[1]
+
+    @property
+    def _panels_across(self) -> int:
+        if self.results[0].figure_size[0] > FIGURE_SIZE[0]:
+            return 1
+        return 3 if len(self.results) % 3 == 0 and self.frame.iloc[:, 0].nunique() != 2 else 2
+
+    @property
+    def _labelled_keys(self) -> pd.DataFrame:
+        spell = {name: self.labels.arm_in_words if name == "arm" else self.labels for name in self.frame}
+        return pd.DataFrame({name: column.map(spell[name]) for name, column in self.frame.items()})
 
     def _joined(self, frames: list[pd.DataFrame]) -> pd.DataFrame:
         keyed = zip(frames, self.frame.to_dict("records"), strict=True)
@@ -149,14 +192,7 @@ def _correlation(influences: Sequence[Any], places: pd.Index) -> Floats:
 
 
 def _remarks(results: Sequence[Table], keys: pd.DataFrame, method: list[str]) -> dict[str, Any]:
-    """Each note and caution once, after the names of the comparisons that it is about, unless it is about all."""
-    merged: dict[str, list[str]] = {"notes": list(method), "cautions": []}
-    for kind, texts in merged.items():
-        for text in dict.fromkeys(text for result in results for text in getattr(result, kind)):
-            about = keys[[text in getattr(result, kind) for result in results]]
-            names = [name for name in keys if about[name].nunique() < keys[name].nunique()] or list(keys)
-            if len(keys.merge(about[names].drop_duplicates())) > len(about):
-                names = list(keys)
-            which = "; ".join(about[names].drop_duplicates().agg(", ".join, axis="columns"))
-            texts.append(text if len(about) == len(keys) else f"[{which}] {text}")
-    return {kind: tuple(texts) for kind, texts in merged.items()}
+    return {
+        "notes": (*method, *attributed(keys, [result.notes for result in results])),
+        "cautions": attributed(keys, [result.cautions for result in results]),
+    }

@@ -36,6 +36,10 @@ class Summary(Table):
             self, **change(self), tables={name: table.changed(change) for name, table in self.tables.items()}
         )
 
+    @property
+    def figure_size(self) -> tuple[float, float]:
+        return self.parts[-1].figure_size
+
     def tidy(self, level: float | None = None) -> pd.DataFrame:
         """All the tidy tables, with the name of each row's `analysis`.
 
@@ -43,7 +47,10 @@ class Summary(Table):
         """
         frames = {name: table.tidy(level) for name, table in self.tables.items()}
         if TEST in frames:
-            frames[TEST] = frames.pop(TEST)[["term", "statistic", "p_value"]].head(1)
+            tests, several = frames.pop(TEST), len(self.tables[TEST].parts) > 1
+            keys = ["arm", "outcome"] * several
+            firsts = tests.drop_duplicates(keys) if several else tests.head(1)
+            frames[TEST] = firsts[["term", "statistic", "p_value", *["p_adjusted"] * several, *keys]]
         tidy = pd.concat([frame.assign(analysis=name) for name, frame in frames.items()], ignore_index=True)
         return tidy[[*tidy.columns.drop("analysis"), "analysis"]]
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import wraps
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
@@ -28,6 +28,14 @@ _NUMBERS = re.compile(r"(?:[-+<(\[\]),.%/* \d]|e[-+]|to|n/a|inf)*")
 _MOST_DIGITS = 10
 
 
+class Request(NamedTuple):
+    """The `analysis` that gave a table, its `options`, and the description of its `fit`."""
+
+    analysis: str
+    options: dict[str, Any]
+    fit: str
+
+
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Table:
     """A titled frame. `cautions` stand above it and `notes` below.
@@ -41,6 +49,7 @@ class Table:
     cautions: tuple[str, ...] = ()
     level: float = 0.95
     labels: Labels = field(default_factory=Labels)
+    request: Request | None = None
 
     def __init_subclass__(cls) -> None:
         if "plot" in vars(cls):
@@ -116,6 +125,8 @@ class Table:
             ).rstrip()
             for row in rows
         ]
+        for at in sorted(grid.headings, reverse=True):
+            lines.insert(at + 1, f"[{text.for_terminal(grid.headings[at])}]")
         lines.insert(1, "-" * (sum(widths) + 2 * len(widths) - 2))
         above = [self.heading, *(f"Caution: {caution}" for caution in self.cautions)]
         return "\n".join([*map(wrapped, above), *lines, *map(wrapped, self.at_level(level).footnotes)])
@@ -137,6 +148,8 @@ class Table:
         table = self.at_level(level)
         grid = table.grid(digits)
         rows = [list(map(text.for_markdown, row)) for row in (grid.header, *grid.rows)]
+        for at in sorted(grid.headings, reverse=True):
+            rows.insert(at + 1, [f"**{text.for_markdown(grid.headings[at])}**", *[""] * (len(grid.header) - 1)])
         rows.insert(1, [":--" if side else "--:" for side in grid.left])
         lines = "\n".join(f"| {' | '.join(row)} |" for row in rows)
         notes = map(text.for_markdown, (*self.cautions, *table.footnotes))
@@ -161,6 +174,8 @@ class Table:
         grid = table.grid(digits)
         header = list(map(self.formal_header, grid.header))
         below = table.footnotes if notes is True else [notes] if isinstance(notes, str) else notes or ()
+        if not isinstance(below, list | tuple) or not all(isinstance(each, str) for each in (caption or "", *below)):
+            raise InputError(f"`caption` and `notes` must be text, not {caption!r:.40} and {notes!r:.40}.")
         latex = latex_table(grid._replace(header=header), caption or self.heading, label, [*self.cautions, *below])
         return write_text(latex, path)
 
@@ -228,7 +243,7 @@ def format_cells(frame: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame({name.replace("_", " "): formatted(name, column) for name, column in frame.items()})
 
 
-def html_table(grid: Grid) -> str:
+def html_table(grid: Grid, spell: Callable[[str], str] = str) -> str:
     attributes = [
         f'style="text-align:{"left" if side else "right"}"' + ' class="secondary"' * (name in _SECONDARY)
         for name, side in zip(grid.header, grid.left, strict=True)
@@ -238,8 +253,11 @@ def html_table(grid: Grid) -> str:
         both = zip(cells, attributes, strict=True)
         return f"<tr>{''.join(f'<{tag} {each}>{html.escape(cell)}</{tag}>' for cell, each in both)}</tr>"
 
-    body = "\n".join(row(cells, "td") for cells in grid.rows)
-    return f'<div class="scroll"><table><thead>{row(grid.header, "th")}</thead><tbody>\n{body}\n</tbody></table></div>'
+    spanning = f'<tr class="heading"><th colspan="{len(grid.header)}" style="text-align:left">{{}}</th></tr>'
+    headings = {at: spanning.format(html.escape(name)) for at, name in grid.headings.items()}
+    body = "\n".join(headings.get(at, "") + row(cells, "td") for at, cells in enumerate(grid.rows))
+    head = row(list(map(spell, grid.header)), "th")
+    return f'<div class="scroll"><table><thead>{head}</thead><tbody>\n{body}\n</tbody></table></div>'
 
 
 def frame_to_csv(frame: pd.DataFrame, index: bool) -> str:

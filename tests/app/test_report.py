@@ -87,9 +87,9 @@ def test_the_report_reads_each_repetition_once_and_holds_no_rows(tmp_path, monke
     page = hd.write_report(fit, tmp_path / "report.html").read_text()
     assert reads == Counter(range(5))
     assert "participant-" not in page and str(fit.store) not in page
-    assert "<h1>The effect differs between people.</h1>" in page and "higher in x1" in page
+    assert "<h1>The effect differs between people.</h1>" in page and "it rises with x1" in page
     assert all(word in page for word in ("numpy", hd.__version__, "seed", "ensemble_strategy"))
-    assert len(re.sub('base64,[^"]*', "", page)) < 25_000
+    assert len(re.sub('base64,[^"]*', "", page)) < 30_000
 
 
 def test_the_report_does_not_claim_what_it_did_not_find(tmp_path):
@@ -116,7 +116,7 @@ def test_the_report_opens_offline_in_a_browser(fit, tmp_path):
         page.on("request", lambda request: request.url.startswith((address, "data:")) or events.append(request))
         page.goto(address)
         assert all(name in page.inner_text("body") for name in NAMES[:4]) and page.locator("script").count() == 0
-        assert page.evaluate("[...document.images].filter(image => image.naturalWidth > 0).length") == 8
+        assert page.evaluate("[...document.images].filter(image => image.naturalWidth > 0).length") == 9
         assert page.evaluate("document.documentElement.scrollWidth") <= 375
         browser.close()
     assert events == []
