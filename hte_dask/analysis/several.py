@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import wraps
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from hte_dask.data import columns
 from hte_dask.data.comparisons import find_arms
 from hte_dask.data.study import Study, either
 from hte_dask.results.stacked import Stacked
-from hte_dask.results.table import Table
+from hte_dask.results.table import Request, Table
 
 Planner = Callable[..., Plan[Any]]
 
@@ -52,9 +53,11 @@ def each_comparison(plan: Planner, spread: str | None = None, other_outcomes: bo
             for name in chosen[0].options.keys() - parameters.keys():
                 raise unknown_name("option", name, [*list(parameters)[1:], "arm", "outcome"])
         plans = [plan(one.source, **one.options) for one in chosen]
-        if len(plans) == 1:
-            return plans[0]
-        return together(source, plans).then(lambda results: Stacked.of(results, *heading_of(results, chosen)))
+        whole = plans[0]
+        if len(plans) > 1:
+            whole = together(source, plans).then(lambda results: Stacked.of(results, *heading_of(results, chosen)))
+        request = Request(plan.__name__.removeprefix("plan_"), options, repr(source))
+        return whole.then(lambda table: replace(table, request=request))
 
     return planner
 
@@ -111,5 +114,7 @@ def heading_of(results: Sequence[Table], chosen: Sequence[Comparison]) -> tuple[
             )
         elif arms is not None:
             brackets, each = arms_in_brackets(arms), f" (each arm against {arms[0]})"
-            title = title.replace(brackets, each, 1) if brackets else title + each
+            # Arms that are just 0 and 1 go unnamed after their treatment.
+            place = brackets or f" of {chosen[0].source.study.roles['D']}"
+            title = title.replace(place, each if brackets else place + each, 1) if place in title else title + each
     return keys, title

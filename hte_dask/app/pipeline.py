@@ -1,7 +1,7 @@
 """Reading a pipeline file and checking its tables, keys and paths."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,10 @@ from hte_dask.analysis.catalogue import PLANS
 from hte_dask.app import outputs
 from hte_dask.base.errors import InputError, listing, unknown_name
 from hte_dask.base.options import keywords_of, read_toml
+from hte_dask.base.text import numbered
+from hte_dask.results.labels import given_labels
+from hte_dask.results.side_by_side import check_below
+from hte_dask.results.table import check_level
 
 SOURCES = ("read_data", "simulate_trial", "generate_cre_dataset", "fetch_microcredit")
 ENSEMBLES = ("ensemble_hte", "ensemble_pred")
@@ -17,8 +21,10 @@ ENSEMBLES = ("ensemble_hte", "ensemble_pred")
 ANALYSES = (*PLANS, "placebo")
 PER_ROW = ("ite", "predict", "allocate")
 ESTIMATORS = ("cate", "tmle", "causal_forest", "cre")
+LAYOUTS = ("side_by_side",)
 _PLOTTED_BY_COLUMN = ("cate", "tmle", "causal_forest")
 _PATHS = ("data", "store", "report")
+_SETTINGS = ("title", "level", "labels")
 _PATH_ARGUMENTS = ("new_data", "cache")
 # Arguments that the runner fills in.
 _SUPPLIED = {"fit", "data", "path", "store", "client"}
@@ -33,6 +39,7 @@ class Call:
     output: Path | None = None
     plot: Path | None = None
     plot_by: str | None = None
+    style: dict[str, Any] = field(default_factory=dict)
 
     @property
     def function(self) -> Callable[..., Any]:
@@ -45,6 +52,9 @@ class Pipeline:
     data: Path | None
     store: Path | None
     report: Path | None
+    title: str | None = None
+    level: float | None = None
+    labels: dict[str, str] = field(default_factory=dict)
 
     @property
     def analyses_estimators(self) -> bool:
@@ -59,14 +69,18 @@ def read_pipeline(path: Path, data: Path | None = None, store: Path | None = Non
     """Paths in the file are relative to it; `data` and `store` replace its own."""
     content = read_toml(path, "pipeline file")
     paths = {name: _path(path.parent, name, content.pop(name, None)) for name in _PATHS}
+    settings = {name: content.pop(name) for name in _SETTINGS if name in content}
+    check_level(settings.get("level", 0.95))
+    given_labels(settings.get("labels", {}))
     calls = []
-    known = (*SOURCES, *ENSEMBLES, *ANALYSES, *PER_ROW, *ESTIMATORS)
+    known = (*SOURCES, *ENSEMBLES, *ANALYSES, *PER_ROW, *ESTIMATORS, *LAYOUTS)
     for name, tables in content.items():
         if name not in known:
-            raise unknown_name(f"table or key in {path.name}:", name, (*_PATHS, *known))
+            raise unknown_name(f"table or key in {path.name}:", name, (*_PATHS, *_SETTINGS, *known))
         calls += [_call(path.parent, name, table) for table in (tables if isinstance(tables, list) else [tables])]
-    pipeline = Pipeline(calls, data or paths["data"], store or paths["store"], paths["report"])
+    pipeline = Pipeline(calls, data or paths["data"], store or paths["store"], paths["report"], **settings)
     _check_structure(pipeline)
+    _check_layouts(pipeline)
     _check_destinations(pipeline)
     return pipeline
 
@@ -86,7 +100,7 @@ def _call(folder: Path, name: str, table: Any) -> Call:
         raise InputError(f"`{name}` must be a table, written [{name}] or [[{name}]].")
     keywords = keywords_of(_function(name))
     parameters = {key: is_needed for key, is_needed in keywords.items() if key not in _SUPPLIED}
-    extra = [] if name in SOURCES + ENSEMBLES else ["output"] + ["plot"] * (name not in PER_ROW)
+    extra = [] if name in SOURCES + ENSEMBLES else ["output"] + ["plot", *outputs.STYLE_KEYS] * (name not in PER_ROW)
     if name in _PLOTTED_BY_COLUMN:
         extra.append("plot_by")
     for key in table:
@@ -99,7 +113,21 @@ def _call(folder: Path, name: str, table: Any) -> Call:
         raise InputError(f"[{name}] needs {listing(absent)}.")
     arguments = {k: _path(folder, k, v) if k in _PATH_ARGUMENTS else v for k, v in table.items() if k not in extra}
     output, plot = (_path(folder, key, table.get(key)) for key in ("output", "plot"))
-    return Call(name, arguments, output, plot, table.get("plot_by"))
+    style = {key: table[key] for key in outputs.STYLE_KEYS if key in table and key in extra}
+    outputs.check_style(output, style)
+    return Call(name, arguments, output, plot, table.get("plot_by"), style)
+
+
+def _check_layouts(pipeline: Pipeline) -> None:
+    """Their `results` are the names of other tables, as a list or by the heading of their column."""
+    analyses = pipeline.among(ANALYSES) * (len(pipeline.among(ESTIMATORS)) if pipeline.analyses_estimators else 1)
+    known = numbered(call.name for call in [*analyses, *pipeline.among(ESTIMATORS)])
+    for call in pipeline.among(LAYOUTS):
+        check_below(call.arguments.get("below", "std_error"))
+        given = call.arguments["results"]
+        for name in given.values() if isinstance(given, dict) else given if isinstance(given, list) else [given]:
+            if name not in known:
+                raise unknown_name(f"table in [{call.name}]:", name, known)
 
 
 def _check_structure(pipeline: Pipeline) -> None:

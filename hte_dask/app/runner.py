@@ -12,7 +12,7 @@ from hte_dask.analysis.catalogue import PLANS
 from hte_dask.analysis.plan import together
 from hte_dask.analysis.sources import HeldOut, as_source
 from hte_dask.app import outputs
-from hte_dask.app.pipeline import ANALYSES, ENSEMBLES, ESTIMATORS, PER_ROW, SOURCES, Call, Pipeline
+from hte_dask.app.pipeline import ANALYSES, ENSEMBLES, ESTIMATORS, LAYOUTS, PER_ROW, SOURCES, Call, Pipeline
 from hte_dask.base.errors import InputError
 from hte_dask.base.text import numbered
 from hte_dask.causal.trial import load_trial
@@ -22,7 +22,6 @@ from hte_dask.data.files import read_data
 from hte_dask.engine.cluster_config import ClusterConfig
 from hte_dask.engine.progress import say
 from hte_dask.engine.workers import count_cores
-from hte_dask.estimators.ensemble.fit import Fit
 from hte_dask.estimators.ensemble.planning import PLANNERS
 from hte_dask.estimators.ensemble.projection import project_run
 from hte_dask.estimators.ensemble.running import Run
@@ -50,11 +49,14 @@ def run_pipeline(pipeline: Pipeline, cluster: Path | None = None, n_cores: int |
             done.append((call, call.function(data=frame, client=client, **_with_cores(call, n_cores))))
             if pipeline.analyses_estimators:
                 done += _analyse(pipeline, done[-1][1], n_cores, client)
-    tables = [(call, result) for call, result in done if not isinstance(result, pd.DataFrame | pd.Series)]
+    done = [(call, _as_asked(pipeline, call, result)) for call, result in done]
+    tables = [(call, result) for call, result in done if isinstance(result, Table)]
     _write_files(done)
     if pipeline.report is not None:
-        _write_report(pipeline.report, fit, tables)
-    return dict(zip(numbered([call.name for call, _ in tables]), (result for _, result in tables), strict=True))
+        _write_report(pipeline, fit, tables)
+    layouts = [(call, _laid_out(call, _by_name(tables))) for call in pipeline.among(LAYOUTS)]
+    _write_files(layouts)
+    return _by_name([*tables, *layouts])
 
 
 def run_partition(pipeline: Pipeline, index: int, count: int, n_cores: int | None = None) -> None:
@@ -142,11 +144,28 @@ def _analyse(pipeline: Pipeline, fit: Any, n_cores: int | None, client: Any) -> 
     return [*zip(calls, results, strict=True), *placebos, *per_row]
 
 
+def _by_name(tables: list[tuple[Call, Any]]) -> dict[str, Any]:
+    return dict(zip(numbered([call.name for call, _ in tables]), (result for _, result in tables), strict=True))
+
+
+def _as_asked(pipeline: Pipeline, call: Call, result: Any) -> Any:
+    if not isinstance(result, Table):
+        return result
+    return result.at_level(call.arguments.get("level", pipeline.level)).with_labels(pipeline.labels)
+
+
+def _laid_out(call: Call, tables: dict[str, Any]) -> Table:
+    options = dict(call.arguments)
+    if isinstance(names := options.pop("results"), dict):
+        return call.function({heading: tables[name] for heading, name in names.items()}, **options)
+    return call.function([tables[name] for name in (names if isinstance(names, list) else [names])], **options)
+
+
 def _write_files(done: list[tuple[Call, Any]]) -> None:
     plots: dict[Path, list[tuple[Call, Any]]] = {}
     for call, result in done:
         if call.output is not None:
-            outputs.write_output(result, call.output)
+            outputs.write_output(result, call.output, **call.style)
             say(f"Wrote {call.output}")
         if call.plot is not None:
             plots.setdefault(call.plot, []).append((call, result))
@@ -156,11 +175,16 @@ def _write_files(done: list[tuple[Call, Any]]) -> None:
         say(f"Wrote {path}")
 
 
-def _write_report(path: Path, fit: Fit | None, tables: list[tuple[Call, Any]]) -> None:
+def _write_report(pipeline: Pipeline, fit: Any, tables: list[tuple[Call, Any]]) -> None:
     results = [result for _, result in tables]
     settings = {
         name: call.arguments | ({"seed": result.seed} if call.name in ESTIMATORS else {})
         for name, (call, result) in zip(numbered([call.name for call, _ in tables]), tables, strict=True)
     }
-    hte_dask.write_report(fit, path, results, settings={name: part for name, part in settings.items() if part})
+    if fit is None and len(estimates := [result for call, result in tables if call.name in ESTIMATORS]) == 1:
+        fit = estimates[0]
+    settings = {name: part for name, part in settings.items() if part}
+    path = hte_dask.write_report(
+        fit, pipeline.report, results, title=pipeline.title, labels=pipeline.labels, settings=settings
+    )
     say(f"Wrote {path}")

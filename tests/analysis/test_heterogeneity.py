@@ -129,7 +129,7 @@ def test_an_effect_that_differs_without_a_good_ranking_is_said_in_words(tmp_path
     assert summary.tidy()["term"].tolist()[:: len(summary.tidy()) - 1] == ["beta1", "any"]
     page = hd.write_report(fit, tmp_path / "report.html").read_text()
     assert "<h1>The effect differs between people, but they cannot be ranked well." in page
-    assert "x1 (rising)" in page and page.index("<h2>Heterogeneity") < page.index("<h2>GATES")
+    assert "rises with x1" in page and page.index(". Heterogeneity: ") < page.index(". GATES: ")
     assert NOT_WHO_GAINS not in page + hd.clan(fit).to_csv() + repr(hd.clan(fit))
 
 

@@ -146,7 +146,11 @@ SHIPPED_DATA = {
 }
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in (ROOT / "pipelines").glob("*.toml")))
+# These have tests of their own.
+STUDIES = {"morocco", "star", "job_corps", "actg175", "hillstrom", "smoking"}
+
+
+@pytest.mark.parametrize("name", sorted({path.stem for path in (ROOT / "pipelines").glob("*.toml")} - STUDIES))
 def test_shipped_pipelines_run(tmp_path, run, real_data, name):
     text = (ROOT / f"pipelines/{name}.toml").read_text()
     (tmp_path / "pipeline.toml").write_text(text.replace("M = 100", "M = 2"))

@@ -315,7 +315,7 @@ def test_tied_scores_are_not_grouped_by_row_order():
     fit = fit_of(data, X=["female"], M=5)
     shares = estimates(hd.clan(fit, ["d"], n_groups=5))
     assert abs(shares["top"] - 0.5) < 0.06 and abs(shares["bottom"] - 0.5) < 0.06
-    assert np.isfinite(hd.gates(fit, n_groups=5).tidy().select_dtypes("number")).all(axis=None)
+    assert np.isfinite(hd.gates(fit, n_groups=5).tidy().drop(columns=["term", "control_mean"])).all(axis=None)
 
 
 def test_a_constant_prediction_has_no_slope_and_says_why():
