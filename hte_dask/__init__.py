@@ -14,6 +14,7 @@ _NAMES_BY_MODULE = {
     "estimators.placebo": ["placebo"],
     "analysis.blp": ["blp", "blp_pred"],
     "analysis.clan": ["clan"],
+    "analysis.compliers": ["compliers"],
     "analysis.convergence": ["convergence"],
     "analysis.curve": ["effect_curve"],
     "analysis.heterogeneity": ["heterogeneity_test"],

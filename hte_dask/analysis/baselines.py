@@ -103,8 +103,3 @@ def seed_of(source: Source) -> int:
 
 def _baseline(rows: EffectRows, repetition: Repetition) -> Estimate:
     return Estimate.of_details(rows.baselines(repetition).ravel())
-
-
-def plan_scores(source: Source, rows: EffectRows) -> Plan[Floats]:
-    assert not isinstance(rows, ComplierRows)
-    return plan_row_scores(source, rows).then(lambda scores: scores.values)

@@ -7,6 +7,7 @@ from hte_dask.analysis.attrition import plan_attrition
 from hte_dask.analysis.balance import plan_balance
 from hte_dask.analysis.blp import plan_blp, plan_blp_pred
 from hte_dask.analysis.clan import plan_clan
+from hte_dask.analysis.compliers import plan_compliers
 from hte_dask.analysis.convergence import plan_convergence
 from hte_dask.analysis.curve import plan_effect_curve
 from hte_dask.analysis.gates import plan_gates, plan_gates_restricted, plan_gavs, plan_gavs_restricted
@@ -38,6 +39,7 @@ PLANS: dict[str, Callable[..., Plan[Any]]] = {
     "learner_table": plan_learner_table,
     "convergence": plan_convergence,
     "attrition": plan_attrition,
+    "compliers": plan_compliers,
     "balance": plan_balance,
     "survival_curves": plan_survival_curves,
 }

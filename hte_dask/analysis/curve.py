@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 import pandas as pd
 
-from hte_dask.analysis.baselines import plan_scores
+from hte_dask.analysis.baselines import RowScores, plan_row_scores
 from hte_dask.analysis.options import EffectOptions
 from hte_dask.analysis.plan import Plan
 from hte_dask.analysis.selection import select_effect_rows
@@ -23,7 +23,6 @@ from hte_dask.data.people import FEWEST_PEOPLE, People
 from hte_dask.results.result import Result, table_of
 from hte_dask.stats import splines
 from hte_dask.stats.estimate import Estimate
-from hte_dask.stats.jackknife import jackknife_regression
 from hte_dask.stats.testing import critical_value
 
 if TYPE_CHECKING:
@@ -120,9 +119,9 @@ def _plan_curve(fit: Any, by: Any, *, knots: int | None = None, **options: Any) 
         f"{rows.note}.",
     )
 
-    def finish(scores: Floats) -> CurveResult:
-        basis, average = splines.spline_basis(x, places), design.mean(scores[kept])
-        at_knots = jackknife_regression(basis, scores[kept], np.eye(len(places)), design.weights, design.clusters)
+    def finish(scores: RowScores) -> CurveResult:
+        basis, average = splines.spline_basis(x, places), scores.take(kept).average
+        at_knots = scores.take(kept).regress(basis, np.eye(len(places)))
         assert at_knots.influence is not None
         if np.isnan(at_knots.influence).any():
             raise InputError(
@@ -142,10 +141,12 @@ def _plan_curve(fit: Any, by: Any, *, knots: int | None = None, **options: Any) 
             average=float(average),
             deviations=splines.largest_deviations(loadings, generator(0, "band")),
             dates=dates,
-            **table_of(curve.named(rows.term(f"{name}={label}") for label in _labels(grid, dates)), value=grid),
+            **table_of(
+                curve.named(scores.marking(rows.term(f"{name}={label}") for label in _labels(grid, dates))), value=grid
+            ),
         )
 
-    return plan_scores(source, rows).then(finish)
+    return plan_row_scores(source, rows).then(finish)
 
 
 plan_effect_curve = each_comparison(_plan_curve, "by")

@@ -101,7 +101,8 @@ class Stakes:
         return SIGNS[self.rows.better] * self.rows.scores(repetition)
 
     def paid(self, repetition: Repetition) -> Floats:
-        return self.costs.values
+        take_up = self.rows.take_up(repetition)
+        return self.costs.values if take_up is None else self.costs.values * take_up
 
     def term(self, name: str, arm: str | None = None, *, ranked: bool = True) -> Term:
         """A `ranked` one is a gain from following the predictions, which is below zero only where they fail."""

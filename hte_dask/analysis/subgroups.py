@@ -1,7 +1,7 @@
 """Effects in groups that the user names in advance."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from numbers import Real
@@ -242,6 +242,10 @@ def _name_of(measure: str, rows: EffectRows) -> str:
         raise unknown_name("`measure`", measure, _MEASURES)
     if measure == "difference":
         return "Difference"
+    if rows.offer is not rows:
+        raise InputError(
+            "Ratios cannot go with `received`. Take differences, or the offer's ratios with received=False."
+        )
     if values.is_binary(rows.y):
         return "Odds ratio" if measure == "odds_ratio" else "Risk ratio"
     if measure != "ratio":
@@ -325,19 +329,10 @@ def _log_ratios(
     rows: EffectRows, factors: Sequence[_Factor], odds: bool, defined: np.ndarray, repetition: Repetition
 ) -> Estimate:
     effect = _differences(rows, factors, repetition)
-    untreated = _differences(_of_untreated(rows, repetition), factors, repetition)
+    untreated = _differences(rows.of_untreated(repetition), factors, repetition)
     means = np.array([untreated.values + effect.values, untreated.values])
     means[:, ~defined | (means.min(axis=0) <= 0) | (odds & (means.max(axis=0) >= 1))] = np.nan
     logs, slopes = (np.log(means / (1 - means)), 1 / (means * (1 - means))) if odds else (np.log(means), 1 / means)
     assert effect.influence is not None and untreated.influence is not None
     influence = effect.influence * slopes[0] + untreated.influence * (slopes[0] - slopes[1])
     return Estimate(logs[0] - logs[1], influence, effect.dof)
-
-
-def _of_untreated(rows: EffectRows, repetition: Repetition) -> EffectRows:
-    """Rows whose effect is the mean untreated outcome: treatment takes -(1 - D) Y from minus that mean to zero."""
-    d, p = rows.assignment.d, rows.assignment.p
-    if rows.scores is None:
-        return replace(rows, y=-(1 - d) * rows.y)
-    expected = repetition.baseline[rows.positions, 0] - p * repetition.ite[rows.positions]
-    return replace(rows, scores=expected + (1 - d) * (rows.y - expected) / (1 - p))

@@ -23,6 +23,7 @@ from hte_dask.data.files import find_name
 from hte_dask.engine.tasks import run_tasks
 from hte_dask.estimators.ensemble.fit import Fit, as_fit
 from hte_dask.estimators.ensemble.repetition import Ensemble
+from hte_dask.estimators.ensemble.several import ensemble_of
 from hte_dask.estimators.ensemble.stored import stored_options
 from hte_dask.estimators.single_fit import known_propensities
 from hte_dask.learners.cross_fitting import blame
@@ -97,7 +98,7 @@ def predict_each(
 def _predict(
     fit: Fit, frame: pd.DataFrame, X: Floats, calibrate: bool, n_cores: int | None, client: Any, objects: dict[str, Any]
 ) -> Floats:
-    ensemble = Ensemble.of(fit.study, stored_options(fit, {**fit.objects, **objects}))
+    ensemble = ensemble_of(fit.study, stored_options(fit, {**fit.objects, **objects})).given(fit.typical_propensity())
     study, new = fit.study, len(frame)
     design, own = study.design.take(study.counted), ensemble.query(study.counted)
     query = Query(np.vstack([X, own.X]))
