@@ -23,7 +23,7 @@ from hte_dask.learners.boost import BoostLearner
 from hte_dask.stats.pooling import Stages
 
 # Of the average take-up. Where fewer comply, an effect is mostly noise, and is drawn towards the average.
-_LEAST_TAKE_UP = 1 / 3
+_LEAST_TAKE_UP = 0.1
 _WEAK_BELOW = 10
 
 

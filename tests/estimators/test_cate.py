@@ -96,7 +96,7 @@ def test_other_rows_are_predicted_but_not_trained_on(prop_score):
     data = observational(600).sample(frac=1, random_state=0)
     data["arm"] = np.where(np.arange(600) < 100, "other", np.where(data.d, "new", "old"))
     data.loc[data.index[:50], ["y", "g"]] = np.nan
-    options = {"D": "arm", "treated": "new", "control": "old", "prop_score": prop_score}
+    options = {"D": "arm", "treated": "new", "control": "old", "prop_score": prop_score, "observational": True}
     result, alone = fit(data, **options), fit(data.iloc[100:], **options)
     assert result.rows.index.equals(data.index) and result.rows.analysed.sum() == 500
     assert result.frame.equals(alone.frame) and result.rows.iloc[100:].equals(alone.rows)
