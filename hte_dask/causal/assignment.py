@@ -1,6 +1,7 @@
 """Each row's arm and its probability, known or estimated, and the checks that they fit together."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -116,7 +117,7 @@ class Assignment:
                 marked &= chance < ordered[ordered.cumsum() >= _ENOUGH_COUNTERPARTS].min(initial=1)
         return remote
 
-    @property
+    @cached_property
     def poor_overlap(self) -> bool:
         """Whether too many rows have no counterpart in the other arm for an average over all of them."""
         return bool(self.lacks_arm.sum() > POOR_OVERLAP_SHARE * len(self.d))

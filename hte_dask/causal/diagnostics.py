@@ -142,8 +142,9 @@ def diagnose_overlap(assignment: Assignment, study: Study | None = None, rows: M
         f"Poor overlap between the arms: {count:,} of {len(d):,} rows ({count / len(d):.0%}) have an "
         f"extreme propensity, {low.sum():,} below {bound:.3g} ({d[low].sum():,.0f} of them treated) and "
         f"{high.sum():,} above {1 - bound:.4g} ({(1 - d[high]).sum():,.0f} of them control).{described} Their effects "
-        "are extrapolated, so an average that includes them has a wide interval. The data support `ato`, the effect "
-        "where the arms overlap. `overlap` gives it, and marks those rows in `no_counterpart`."
+        "are extrapolated, which may bias any test or ranking, and widens the intervals of averages. The "
+        "data support `ato`, the effect where the arms overlap. `overlap` gives it, and marks those rows in "
+        "`no_counterpart`."
     ]
 
 
