@@ -23,6 +23,8 @@ _NAMES_BY_MODULE = {
     "analysis.performance": ["learner_table"],
     "analysis.policy_tree": ["policy_tree"],
     "analysis.subgroups": ["subgroups"],
+    "analysis.overlap": ["overlap"],
+    "analysis.sensitivity": ["sensitivity"],
     "analysis.summary": ["summary"],
     "analysis.survival_curves": ["survival_curves"],
     "analysis.targeting": ["targeting"],

@@ -12,10 +12,12 @@ from hte_dask.analysis.convergence import plan_convergence
 from hte_dask.analysis.curve import plan_effect_curve
 from hte_dask.analysis.gates import plan_gates, plan_gates_restricted, plan_gavs, plan_gavs_restricted
 from hte_dask.analysis.heterogeneity import plan_heterogeneity_test
+from hte_dask.analysis.overlap import plan_overlap
 from hte_dask.analysis.performance import plan_learner_table
 from hte_dask.analysis.plan import Plan
 from hte_dask.analysis.policy_tree import plan_policy_tree
 from hte_dask.analysis.projection import plan_projection
+from hte_dask.analysis.sensitivity import plan_sensitivity
 from hte_dask.analysis.subgroups import plan_subgroups
 from hte_dask.analysis.summary import plan_summary
 from hte_dask.analysis.survival_curves import plan_survival_curves
@@ -41,5 +43,7 @@ PLANS: dict[str, Callable[..., Plan[Any]]] = {
     "attrition": plan_attrition,
     "compliers": plan_compliers,
     "balance": plan_balance,
+    "overlap": plan_overlap,
+    "sensitivity": plan_sensitivity,
     "survival_curves": plan_survival_curves,
 }

@@ -8,11 +8,12 @@ import numpy as np
 from hte_dask.analysis.records import Repetition
 from hte_dask.base.arrays import Floats, Ints
 from hte_dask.causal.assignment import Assignment
+from hte_dask.causal.overlap import extrapolation, widened
 from hte_dask.causal.scores import Nuisances, Scores, aipw_scores, regression_scores
 from hte_dask.stats.design import Design
 from hte_dask.stats.estimate import Estimate, Term
 from hte_dask.stats.fixed_effects import FixedEffects
-from hte_dask.stats.regression import robust_regression, with_intercept
+from hte_dask.stats.regression import least_squares, robust_regression, with_intercept
 
 _SAMPLED_ROWS = 200
 # Ties are alike in all repetitions, so one in this many is looked at.
@@ -128,7 +129,15 @@ class EffectRows(Rows):
 
         With known probabilities this is the weighted regression of the outcome on (D - p) times the columns,
         a constant and the adjustments. With estimated ones it is that of the scores on the columns.
+        With poor overlap, each error grows with what the rows without a counterpart add to its term.
         """
+        found = self._regress_effects(columns, contrasts, repetition)
+        if not self.assignment.poor_overlap:
+            return found
+        unseen = least_squares(columns, extrapolation(self.y, self.assignment), self.design.weights)
+        return widened(found, np.abs(contrasts @ unseen).sum(axis=1))
+
+    def _regress_effects(self, columns: Floats, contrasts: Floats, repetition: Repetition) -> Estimate:
         if (scores := self.at(repetition).scores) is not None:
             return self._regress(columns, scores, contrasts, self.design.weights)
         assignment = self.assignment

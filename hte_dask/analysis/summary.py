@@ -6,6 +6,7 @@ from hte_dask.analysis.blp import plan_blp, plan_blp_pred
 from hte_dask.analysis.gates import plan_gates, plan_gavs
 from hte_dask.analysis.heterogeneity import LEVEL, HeterogeneityResult, plan_heterogeneity_test
 from hte_dask.analysis.options import CutOptions, GatesOptions
+from hte_dask.analysis.overlap import overlaps_poorly, plan_overlap
 from hte_dask.analysis.performance import plan_accuracy
 from hte_dask.analysis.plan import Plan, together
 from hte_dask.analysis.sources import as_source
@@ -18,6 +19,7 @@ from hte_dask.results.summary import TEST, Summary
 def summary(fit: Any, n_groups: int = 3, **options: Unpack[GatesOptions]) -> Summary:
     """The design, the finding in words, `heterogeneity_test`, `blp` and `gates`, whose `options` it takes.
 
+    Where the arms overlap poorly, `overlap` comes first.
     For a prediction fit: the design, its accuracy, `blp_pred` and `gavs`.
     """
     return plan_summary(fit, n_groups, **options).run()
@@ -33,6 +35,9 @@ def plan_summary(fit: Any, n_groups: int = 3, **options: Any) -> Plan[Summary]:
             "blp": plan_blp(source, **ungrouped),
             "gates": plan_gates(source, n_groups, **options),
         }
+        if ungrouped.keys() <= {"subset", "level", "se", "arm"} and overlaps_poorly(source):
+            ungrouped.pop("se", None)
+            plans = {"overlap": plan_overlap(source, **ungrouped), **plans}
     else:
         plans = {
             "accuracy": plan_accuracy(source),
@@ -43,7 +48,7 @@ def plan_summary(fit: Any, n_groups: int = 3, **options: Any) -> Plan[Summary]:
     def finish(found: list[Any]) -> Summary:
         verdicts = []
         if source.predicts_effects:
-            test, _, gates = found
+            *_, test, _, gates = found
             names = [f"[{name}] " for name in gates.names] if len(gates.parts) > 1 else [""]
             verdicts = [name + verdict(*both) for name, *both in zip(names, test.parts, gates.parts, strict=True)]
         return Summary.of(repr(source), dict(zip(plans, found, strict=True)), *verdicts).at_level(found[-1].level)

@@ -9,6 +9,7 @@ import numpy as np
 from hte_dask.analysis.catalogue import PLANS
 from hte_dask.analysis.clan import plan_group_means
 from hte_dask.analysis.convergence import convergence_of
+from hte_dask.analysis.overlap import overlaps_poorly
 from hte_dask.analysis.performance import plan_accuracy
 from hte_dask.analysis.plan import Plan, together
 from hte_dask.analysis.sources import HeldOut, Source
@@ -61,6 +62,8 @@ def gather(source: Source, results: Sequence[Table], options: Mapping[str, Any])
             planner: Any = PLANS.get(name, plan_accuracy)
             plans[name] = planner(source, **{key: lent[key] for key in shares[name] if key in lent})
         plans |= _extras(source, results, own, lent)
+        if isinstance(source, StoredFit) and source.study.received is None and overlaps_poorly(source):
+            plans["overlap"] = PLANS["overlap"](source, subset=lent.get("subset"))
     found = own | dict(zip(plans, together(source, list(plans.values())).run(), strict=True))
     if "clan" in plans and TEST in found:
         found["clan"] = found["clan"].given(found[TEST])
@@ -69,8 +72,8 @@ def gather(source: Source, results: Sequence[Table], options: Mapping[str, Any])
         found["convergence"] = convergence_of(groups, "top-bottom", source.study.arms)
     further = [table for table in results if not any(table is each for each in own.values())]
     return Contents(
-        {name: found[name] for name in shares if name in found},
-        [*further, found["targeting"]] if "targeting" in found else further,
+        {name: found[name] for name in ("overlap", *shares) if name in found},
+        [*further, *(found[name] for name in ("survival_curves", "sensitivity", "targeting") if name in found)],
         {name: found[name] for name in CHECKS if name in found},
         absent,
     )
@@ -116,6 +119,13 @@ def _extras(
         return plans
     if source.study.roles["X"] and "clan" not in own:
         plans["clan"] = plan_group_means(source, **{key: lent[key] for key in _GROUPING if key in lent})
+    asked = {table.request.analysis for table in results if table.request is not None}
+    if source.study.event is not None and "survival_curves" not in asked:
+        plans["survival_curves"] = PLANS["survival_curves"](
+            source, **{key: lent[key] for key in (*_GROUPING, "subset") if key in lent}
+        )
+    if source.study.observational and "sensitivity" not in asked:
+        plans["sensitivity"] = PLANS["sensitivity"](source, subset=lent.get("subset"))
     decided = any(hasattr(part, "allocation") for table in results for part in table.parts)
     # An exposure that people chose is not one that anybody hands out.
     if source.predicts_effects and not source.study.observational and not decided:

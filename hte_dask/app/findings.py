@@ -68,7 +68,7 @@ def findings(source: Source, estimator: Table | None, main: Mapping[str, Any], l
         if study.d is None:
             found.append(Finding("", _of_prediction(study, tables, labels)))
             continue
-        average = tables.get("blp") if estimator is None else estimator.parts[at]
+        average = tables.get("overlap", tables.get("blp")) if estimator is None else estimator.parts[at]
         paragraphs = [_average(average, study, labels), _heterogeneity(study, tables, labels)]
         arms = f"{arm_name(study, 1, labels)} against {arm_name(study, 0, labels)}"
         heading = [labels(study.roles["Y"])] * (len(source.study.outcomes) > 1) + [arms] * (

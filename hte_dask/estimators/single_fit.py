@@ -75,6 +75,10 @@ class SeveralResults(Stacked):
         return self.held_out.study
 
     @property
+    def poor_overlap(self) -> bool:
+        return any(result.poor_overlap for result in self.results)
+
+    @property
     def rows(self) -> pd.DataFrame:
         """Each comparison's per-row output, with its `arm` and `outcome`."""
         return pd.concat(

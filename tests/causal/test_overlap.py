@@ -59,3 +59,23 @@ def test_a_small_known_chance_is_enough_in_a_large_trial(n, poor):
     data = trial(n).assign(p=lambda data: np.where(data["x2"] > 1.35, 0.01, 0.5))
     data["d"] = 1 * (np.random.default_rng(0).random(n) < data["p"])
     assert estimate("cate", data, prop_score="p").poor_overlap == poor
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_the_analyses_are_as_honest(name):
+    data = never_treated()
+    fit = estimate(name, data, [*X, "old"], observational=True)
+    found = hd.overlap(fit)
+    ato, mean = found.tidy().iloc[0], hd.blp(fit).tidy().iloc[0]
+    assert found.poor_overlap and ato["term"] == "ato" and abs(ato["estimate"] - 1) < 3 * ato["std_error"] < 0.35
+    assert mean["conf_low"] < data["true_effect"].mean() < mean["conf_high"]
+    young, old = hd.subgroups(fit, (data["x3"] > 0).rename("older")).tidy()["std_error"][:2]
+    assert young < 0.25 and old > 1
+    assert not hd.overlap(fit, subset=data["old"] == 0).poor_overlap
+
+
+def test_the_ensembles_summary_and_report_lead_with_the_supported_effect(tmp_path):
+    fit = estimate("ensemble_hte", never_treated(800), [*X, "old"], observational=True)
+    assert fit.poor_overlap and fit.tidy()["term"][0] == "ato"
+    page = hd.write_report(fit, tmp_path / "report.html").read_text("utf-8")
+    assert "among those who could be in either arm is" in page and "An omitted confounder could bring it" in page

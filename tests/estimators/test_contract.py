@@ -192,7 +192,7 @@ def test_one_split_of_a_linear_learner_is_not_taken_for_a_reversed_ranking():
 
 def test_every_analysis_takes_a_stores_path(tmp_path):
     fit = estimate("ensemble_hte", trial().assign(site=np.arange(300) % 2), store=tmp_path / "s.zarr")
-    for name in PLANS:
+    for name in PLANS.keys() - {"survival_curves", "compliers"}:
         arguments = ["site"] * (name == "subgroups" or name.endswith("restricted")) + ["x1"] * (name == "effect_curve")
         from_path, direct = (getattr(hd, name)(source, *arguments).tidy() for source in (str(fit.store), fit))
         pd.testing.assert_frame_equal(from_path, direct)

@@ -111,7 +111,7 @@ def test_poisson_effects_are_differences_in_rates():
     rows = rows.assign(years=years, y=rng.poisson(years * (1 + 2 * rows.z * rows.x4)))
     found = fit(rows, ite_method="tpoisson", offset="years")
     assert texts(found) == {"x4 = 1"} and "rates" in repr(found)
-    np.testing.assert_allclose(found.tidy().estimate, [1, 2], atol=0.3)
+    np.testing.assert_allclose(found.tidy().estimate[-2:], [1, 2], atol=0.3)
 
 
 def test_poisson_learner_equals_a_regression_with_an_offset():

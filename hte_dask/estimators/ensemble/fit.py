@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from hte_dask.analysis.options import ComparisonOptions
+from hte_dask.analysis.overlap import overlaps_poorly
 from hte_dask.analysis.records import Repetition
 from hte_dask.analysis.stored import Location, StoredFit, report_unusable
 from hte_dask.analysis.summary import summary
@@ -28,6 +29,11 @@ class Fit(StoredFit):
 
     # The options as given, since a store cannot keep the Python objects among them.
     objects: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def poor_overlap(self) -> bool:
+        """Whether too many rows have no counterpart in the other arm; see `hte_dask.overlap`."""
+        return overlaps_poorly(self)
 
     def summary(self, **options: Any) -> Summary:
         """See `hte_dask.summary`."""
