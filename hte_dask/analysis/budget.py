@@ -102,12 +102,11 @@ def plan_budgets(source: Source, stakes: Stakes, budgets: Floats, shares: Floats
 
     def finish(done: Pass, along: Pass) -> BudgetResult:
         *given, effects = done.pooled.details.reshape(-1, len(arms))
-        costs = stakes.costs.in_words(arms)
         only = ", and policy-only its gain over targeting that arm alone" * (len(arms) > 1)
         notes = [
             *stakes.notes,
             *(
-                f"With a budget of {budget:g} a person and {costs}, the policy {giving(arms, own)}."
+                f"With a budget of {budget:g} a person and {stakes.price}, the policy {giving(arms, own)}."
                 for budget, own in zip(budgets, given, strict=True)
             ),
             "Gains are per person, treated or not, and costs are not subtracted. policy-none is the policy's gain over "

@@ -72,6 +72,10 @@ class Stakes:
         return f"effect of {assignment.treatment if len(self.arms) > 1 else assignment.contrast} on {self.rows.outcome}"
 
     @property
+    def price(self) -> str:
+        return self.costs.in_words(list(map(arm_name, self.arms)))
+
+    @property
     def rivals(self) -> str:
         """What `policy_terms` compare with."""
         return f"treating none and over {'giving all that arm' if len(self.arms) > 1 else 'treating all'}"
@@ -80,7 +84,7 @@ class Stakes:
     def notes(self) -> list[str]:
         offer = "Gains are those of the offer, and the cost is paid only for those who take it up."
         return [
-            f"{assumption(self.rows.better, self.rows.outcome)}, so a gain is a {CHANGES[self.rows.better]} in it.",
+            f"{assumption(self.rows.better, self.rows.outcome)}, so a gain is a {CHANGES[self.rows.better]}.",
             *[offer] * self.has_take_up,
         ]
 
@@ -135,14 +139,15 @@ def policy_gains(arms: Ints, net: Floats) -> Floats:
 
 
 def assumption(better: str, outcome: str) -> str:
-    return f"A {better} {outcome} is taken to be better"
+    return f"{better.capitalize()} values of {outcome} are taken to be better"
 
 
 def giving(arms: Sequence[str], shares: Floats) -> str:
     """What a policy does, given the treated arms and their shares of the people."""
     if len(arms) == 1:
         return f"treats {shares[0]:.0%}"
-    return "gives " + " and ".join(f"{arm_name(arm)} to {share:.0%}" for arm, share in zip(arms, shares, strict=True))
+    *first, last = (f"{arm_name(arm)} to {share:.0%}" for arm, share in zip(arms, shares, strict=True))
+    return f"gives {', '.join(first)} and {last}"
 
 
 def arm_name(label: str) -> str:

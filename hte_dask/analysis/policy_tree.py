@@ -23,7 +23,7 @@ from hte_dask.causal.allocation import with_control
 from hte_dask.causal.diagnostics import diagnose_estimate
 from hte_dask.causal.policies import LEFT_OUT, N_FOLDS, PolicyProblem, learn_policy, with_own_uncertainty
 from hte_dask.data.covariates import Encoder
-from hte_dask.data.decision_tree import Fork, Node, arms_for, leaves
+from hte_dask.data.decision_tree import Fork, Leaf, Node, arms_for, leaves
 from hte_dask.data.people import FEWEST_PEOPLE, People
 from hte_dask.engine.tasks import run_tasks
 from hte_dask.forest.kernels.records import N_CODES
@@ -102,8 +102,9 @@ class PolicyTreeResult(Result):
     def finding(self) -> str:
         tidy, arms = self.tidy(), list(map(self.labels.arm, self.arms[1:]))
         doubt = ", so this study does not show that a rule pays" * bool(tidy["conf_low"].min() <= 0)
-        gain = beside_no_rule("a tree", tidy, arms, self.interval)
-        return f"{assumption(self.better, self.labels(self.outcome))}. {gain}{doubt}."
+        gain = f"{beside_no_rule('the tree', tidy, arms, self.interval)}{doubt}."
+        said = self.sentences[0] if isinstance(self.root, Leaf) else gain
+        return f"{assumption(self.better, self.labels(self.outcome))}. {said}"
 
     @property
     def footnotes(self) -> tuple[str, ...]:
@@ -213,7 +214,7 @@ def plan_policy_tree(
         root, members = questions.worded(policy.tree, stakes.weights)
         people, treatment = People.of(source.study, rows.positions), rows.pairs[0].assignment.treatment
         notes = [
-            f"policy-none and policy-all are the gain per person, net of {stakes.costs.in_words(stakes.arms)}, over "
+            f"policy-none and policy-all are the gain per person, net of {stakes.price}, over "
             f"{stakes.rivals}. Each row is judged by a tree that was grown and pruned without it.",
             f"The tree is the best of depth {chosen.depth} or less with at least {least:,} rows in a leaf, among those "
             "of the size that pays on held-out rows.",

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from hte_dask.analysis.budget import BudgetResult, plan_budgets
-from hte_dask.analysis.decisions import CHANGES, Stakes, assumption, beside_no_rule, giving, policy_gains
+from hte_dask.analysis.decisions import CHANGES, Stakes, arm_name, assumption, beside_no_rule, giving, policy_gains
 from hte_dask.analysis.options import EffectOptions
 from hte_dask.analysis.plan import Pass, Plan, together
 from hte_dask.analysis.pooled import PooledResult, pooled_fields
@@ -75,7 +75,8 @@ class TargetingResult(PooledResult):
         ylabel = (
             f"Gain per person treated, over treating at random ({CHANGES[self.better]} in {self.labels(self.outcome)})"
         )
-        return plot_rankings(self.curve, ax, self.title, ylabel)
+        curve = self.curve.replace({"arm": {arm: arm_name(self.labels.arm(arm)) for arm in self.allocation.index}})
+        return plot_rankings(curve, ax, self.title, ylabel)
 
 
 def targeting(
@@ -141,7 +142,7 @@ def plan_targeting(
         given = done.pooled.details if rows.own else np.full(len(arms), np.nan)
         if rows.own:
             notes.append(
-                f"The policy sets each person's predicted gain against {stakes.costs.in_words(arms)}, and "
+                f"The policy sets each person's predicted gain against {stakes.price}, and "
                 f"{giving(arms, given)}. Its rows are the net gain per person over {stakes.rivals}."
             )
         grouping = "ranked on the analysed rows, within each fold"

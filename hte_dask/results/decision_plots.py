@@ -61,7 +61,7 @@ def plot_rankings(curve: pd.DataFrame, ax: Axes | None, title: str, ylabel: str)
     """The gain at each share treated, in its band; one curve for each `arm`, if there is such a column."""
     ax = prepare_axes(ax, title, "Share treated, top-ranked first (%)", ylabel)
     for at, (arm, rows) in enumerate(curve.groupby("arm", sort=False) if "arm" in curve else [("", curve)], 1):
-        x, name = 100 * rows["share"], wrap_label(current_style().labels.arm(arm), 40)
+        x, name = 100 * rows["share"], wrap_label(arm, 40)
         ax.fill_between(x, rows["conf_low"], rows["conf_high"], color=arm_colour(at), alpha=0.2, linewidth=0)
         ax.plot(x, rows["estimate"], ".-", color=arm_colour(at), label=name)
     ax.axhline(0, color="black", linewidth=0.8)

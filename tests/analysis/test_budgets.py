@@ -45,7 +45,7 @@ def test_a_bad_outcome_is_targeted_like_its_opposite(options):
     good = hd.targeting(fit_of(data, **LINEAR), **options)
     bad = hd.targeting(fit_of(data.assign(y=-data["y"]), better="lower", **LINEAR), **options)
     pd.testing.assert_frame_equal(bad.tidy(), good.tidy())
-    assert bad.share_treated == good.share_treated and "A lower y" in repr(bad) and "A lower y" in bad.finding
+    assert bad.share_treated == good.share_treated and "Lower values of y" in repr(bad) and "Lower values of y" in bad.finding
     assert "fall in" in draw_figure(bad.plot).axes[0].get_ylabel().replace("\n", " ")
 
 

@@ -55,14 +55,14 @@ def test_each_gets_the_arm_that_pays_most(store):
     net = np.column_stack([np.zeros(400), NEW["true_effect"] - 1, NEW["true_effect_2"] - NEW["fare"]])
     assert (table["arm"] == np.array(["none", "cash", "food"])[net.argmax(axis=1)]).mean() > 0.85
     assert table["cost"].equals((NEW["fare"] * (table["arm"] == "food") + (table["arm"] == "cash")).rename("cost"))
-    assert (-table["effect"] >= table["cost"]).all() and table["assumes"][0].startswith("A lower y")
+    assert (-table["effect"] >= table["cost"]).all() and table["assumes"][0].startswith("Lower values of y")
 
 
 def test_the_command_keeps_to_a_budget_and_carries_identifiers(store, tmp_path):
     NEW.to_csv(tmp_path / "new.csv", index=False)
     costs = ["--cost", "cash=2", "--cost", "food=fare", "--budget", 0.5, "--keep", "id"]
     done = command("allocate", store, tmp_path / "new.csv", "-o", tmp_path / "arms.csv", *costs)
-    assert done.returncode == 0 and "A lower y" in done.stderr, done.stderr
+    assert done.returncode == 0 and "Lower values of y" in done.stderr, done.stderr
     written = pd.read_csv(tmp_path / "arms.csv", dtype={"id": str})
     assert written["id"].tolist() == NEW["id"].tolist() and 197 < written["cost"].sum() <= 200
     assert written["arm"].tolist() == hd.allocate(store, NEW, {"cash": 2, "food": "fare"}, budget=0.5)["arm"].tolist()
