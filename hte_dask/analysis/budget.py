@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from hte_dask.analysis.decisions import CHANGES, Stakes, arm_name, assumption, giving, with_interval
+from hte_dask.analysis.decisions import Decision, Stakes, arm_name, gains_or_loses, giving
 from hte_dask.analysis.plan import Pass, Plan
 from hte_dask.analysis.pooled import PooledResult, pooled_fields
 from hte_dask.analysis.records import Repetition
@@ -27,7 +27,7 @@ NO_BUDGET_FOR_OFFERS = (
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class BudgetResult(PooledResult):
+class BudgetResult(PooledResult, Decision):
     """
     Attributes
     ----------
@@ -42,7 +42,6 @@ class BudgetResult(PooledResult):
     allocation: pd.DataFrame
     lotteries: pd.DataFrame
     path: PooledResult
-    better: str
 
     method = (
         "We allocated the budget in order of predicted effect per cost (Sverdrup, Wu, Athey and Wager 2025), and "
@@ -67,9 +66,9 @@ class BudgetResult(PooledResult):
         rival = rivals.loc[rivals["estimate"].idxmin()]
         lottery = f"giving {arm_name(self.labels.arm(rival['arm']))}" if "arm" in tidy else "treating"
         return (
-            f"{assumption(self.better, self.labels(self.outcome))}. At a budget of {budget:g} a person, the allocation "
-            f"gains {with_interval(own.iloc[0], self.interval)} a person over treating nobody, and "
-            f"{with_interval(rival, self.interval)} over {lottery} at random."
+            f"{self.assumption}. At a budget of {budget:g} a person, the allocation "
+            f"{gains_or_loses(own.iloc[0], self.interval)} a person beside treating nobody, and "
+            f"{gains_or_loses(rival, self.interval)} beside {lottery} at random."
         )
 
     def display(self) -> pd.DataFrame:
@@ -84,14 +83,14 @@ class BudgetResult(PooledResult):
 
         several = len(self.lotteries) > 1
         lotteries = self.lotteries.rename(lambda arm: arm_name(self.labels.arm(arm)) if several else "treating")
-        ylabel = f"Gain per person ({CHANGES[self.better]} in {self.labels(self.outcome)})"
+        ylabel = f"Gain per person ({self.change})"
         return plot_budgets(self.curve, lotteries, list(self.allocation.index), ax, self.title, ylabel)
 
 
 def plan_budgets(source: Source, stakes: Stakes, budgets: Floats, shares: Floats) -> Plan[BudgetResult]:
     """The curve is drawn at these `shares` of the largest budget that could be spent."""
     rows, arms = stakes.rows, stakes.arms
-    if stakes.has_take_up:
+    if source.study.received is not None:
         raise InputError(NO_BUDGET_FOR_OFFERS)
     grid = np.append(shares, 1) * rows.design.mean(stakes.costs.values.max(axis=1))
     each = [stakes.term("policy-none")]
@@ -141,12 +140,12 @@ def _within_folds(
 
 
 def _path(stakes: Stakes, budgets: Floats, repetition: Repetition) -> Estimate:
-    effects = stakes.effects(repetition, scores := stakes.scores(repetition))
-    return stakes.rows.mean(_within_folds(stakes, effects, scores, budgets, repetition)[0])
+    effects, scores, *_ = stakes.evidence(repetition)
+    return stakes.mean(_within_folds(stakes, effects, scores, budgets, repetition)[0])
 
 
 def _comparisons(stakes: Stakes, budgets: Floats, repetition: Repetition) -> Estimate:
-    rows, effects = stakes.rows, stakes.effects(repetition, scores := stakes.scores(repetition))
+    effects, scores, *_ = stakes.evidence(repetition)
     policy, shares = _within_folds(stakes, effects, scores, budgets, repetition)
     gains = [policy]
     for at, alone in enumerate(np.eye(len(stakes.arms))):
@@ -154,5 +153,5 @@ def _comparisons(stakes: Stakes, budgets: Floats, repetition: Repetition) -> Est
         gains += [lottery, policy - lottery]
         if len(alone) > 1:
             gains.append(policy - _within_folds(stakes, effects * alone, scores, budgets, repetition)[0])
-    estimate = rows.mean(np.stack(gains, axis=2).reshape(len(policy), -1))
-    return replace(estimate, details=np.append(shares, rows.design.mean(scores)))
+    estimate = stakes.mean(np.stack(gains, axis=2).reshape(len(policy), -1))
+    return replace(estimate, details=np.append(shares, stakes.rows.design.mean(scores)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,18 +14,54 @@ from hte_dask.base.arrays import Floats, Ints
 from hte_dask.base.errors import InputError
 from hte_dask.base.text import format_number
 from hte_dask.causal.allocation import with_control
+from hte_dask.causal.overlap import extrapolation, widened
 from hte_dask.data import values
 from hte_dask.data.costs import Costs, read_costs
 from hte_dask.data.study import Study
-from hte_dask.stats.estimate import Term
+from hte_dask.results.result import Result
+from hte_dask.stats.estimate import Estimate, Term
 
 SIGNS = {"higher": 1, "lower": -1}
-CHANGES = {"higher": "rise", "lower": "fall"}
+_CHANGES = {"higher": "rise", "lower": "fall"}
+
+
+class Evidence(NamedTuple):
+    """Rows by treated arms, signed so that above zero is better.
+
+    `effects` are predicted. `deviations` are the `scores` less what the average effect gives, and `net` less costs.
+    """
+
+    effects: Floats
+    scores: Floats
+    deviations: Floats
+    net: Floats
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Decision(Result):
+    """A result that recommends something, and says which values of the `outcome` it took to be `better`."""
+
+    outcome: str
+    better: str
+
+    @property
+    def assumption(self) -> str:
+        return assumption(self.better, self.labels(self.outcome))
+
+    @property
+    def change(self) -> str:
+        """What a gain is."""
+        return f"{_CHANGES[self.better]} in {self.labels(self.outcome)}"
+
+    @property
+    def footnotes(self) -> tuple[str, ...]:
+        named = assumption(self.better, self.outcome)
+        return tuple(note.replace(named, self.assumption) for note in super().footnotes)
 
 
 @dataclass(frozen=True)
 class Stakes:
-    """The analysed `rows` and their costs. Effects and scores come out signed so that above zero is `better`.
+    """The analysed `rows` and their costs.
 
     `ranking_sign` turns the predictions, which may be of another outcome, into priorities. `in_level` is
     the analysed rows' share of those that set the predictions' common level; 0 if each fold's level is held out too.
@@ -34,7 +70,6 @@ class Stakes:
     rows: ArmRows
     costs: Costs
     ranking_sign: int
-    has_take_up: bool
     in_level: float
 
     @classmethod
@@ -54,7 +89,7 @@ class Stakes:
         fitted = study.better_for(study.outcomes[0]) if source.predicts_effects else "higher"
         sign, shared = SIGNS[rows.better if rows.own else fitted], rows.own and _shares_its_level(source)
         in_level = shared * min(len(rows.positions) / study.train.sum(), 1)
-        return source, cls(rows, costs, sign, study.received is not None, in_level)
+        return source, cls(rows, costs, sign, in_level)
 
     @property
     def arms(self) -> tuple[str, ...]:
@@ -84,29 +119,34 @@ class Stakes:
     def notes(self) -> list[str]:
         offer = "Gains are those of the offer, and the cost is paid only for those who take it up."
         return [
-            f"{assumption(self.rows.better, self.rows.outcome)}, so a gain is a {CHANGES[self.rows.better]}.",
-            *[offer] * self.has_take_up,
+            f"{assumption(self.rows.better, self.rows.outcome)}, so a gain is a {_CHANGES[self.rows.better]}.",
+            *[offer] * bool(self.rows.compliers),
         ]
 
-    def effects(self, repetition: Repetition, scores: Floats) -> Floats:
-        """The predictions, less what each fold's own `scores` added to their level.
+    def evidence(self, repetition: Repetition) -> Evidence:
+        scores, take_up = SIGNS[self.rows.better] * self.rows.scores(repetition), self.rows.take_up(repetition)
+        take_up, mean = np.ones_like(scores) if take_up is None else take_up, self.rows.design.mean
+        deviations = scores - mean(scores) / mean(take_up) * take_up
+        effects = self.ranking_sign * self.rows.effects(repetition)
+        effects -= self._own_part_of_level(deviations, repetition.fold[self.rows.positions]) / mean(take_up)
+        return Evidence(effects, scores, deviations, scores - self.costs.values * take_up)
 
-        Otherwise the arm that was lucky in these rows would be both chosen and credited with its luck.
+    def _own_part_of_level(self, deviations: Floats, fold: Ints) -> Floats | float:
+        """What each fold's scores added to its predictions' level.
+
+        Left in, it would let the arm that was lucky in these rows be both chosen and credited with its luck.
         """
-        effects, fold = self.ranking_sign * self.rows.effects(repetition), repetition.fold[self.rows.positions]
-        shares = self.in_level * self.weights / self.weights.sum()
         if not self.in_level or np.ptp(fold) == 0:
-            return effects
-        deviations = scores - self.rows.design.mean(scores)
+            return 0.0
+        shares = self.in_level * self.weights / self.weights.sum()
         added = np.column_stack([np.bincount(fold, shares * each) for each in deviations.T])
-        return effects - (added / (1 - np.bincount(fold, shares))[:, None])[fold]
+        return (added / (1 - np.bincount(fold, shares))[:, None])[fold]
 
-    def scores(self, repetition: Repetition) -> Floats:
-        return SIGNS[self.rows.better] * self.rows.scores(repetition)
-
-    def paid(self, repetition: Repetition) -> Floats:
-        take_up = self.rows.take_up(repetition)
-        return self.costs.values if take_up is None else self.costs.values * take_up
+    def mean(self, gains: Floats) -> Estimate:
+        """Where some rows have no counterpart in the other arm, the errors grow as that of the average effect does."""
+        estimate, poor = self.rows.mean(gains), [rows for rows in self.rows.pairs if rows.assignment.poor_overlap]
+        unknown = sum(rows.design.mean(extrapolation(rows.y, rows.assignment)).sum() for rows in poor)
+        return widened(estimate, np.full(gains.shape[1], unknown)) if poor else estimate
 
     def term(self, name: str, arm: str | None = None, *, ranked: bool = True) -> Term:
         """A `ranked` one is a gain from following the predictions, which is below zero only where they fail."""
@@ -160,14 +200,19 @@ def beside_no_rule(policy: str, tidy: pd.DataFrame, arms: Sequence[str], interva
     others = [f"giving everyone {arm_name(arm)}" for arm in arms] if len(arms) > 1 else ["treating everyone"]
     rival = int(tidy["estimate"].argmin())
     return (
-        f"Beside the best choice for all alike, {['treating nobody', *others][rival]}, {policy} gains "
-        f"{with_interval(tidy.iloc[rival], interval)} a person on held-out rows"
+        f"Beside the best choice for all alike, {['treating nobody', *others][rival]}, {policy} "
+        f"{gains_or_loses(tidy.iloc[rival], interval)} a person on held-out rows"
     )
 
 
-def with_interval(row: pd.Series, interval: str) -> str:
-    estimate, low, high = (format_number(row[name]) for name in ("estimate", "conf_low", "conf_high"))
-    return f"{estimate} ({interval} {low} to {high})"
+def gains_or_loses(row: pd.Series, interval: str) -> str:
+    """A tidy `row` as a verb and a number."""
+    if row["estimate"] < 0:
+        verb, numbers = "loses", -row[["estimate", "conf_high", "conf_low"]]
+    else:
+        verb, numbers = "gains", row[["estimate", "conf_low", "conf_high"]]
+    estimate, low, high = map(format_number, numbers)
+    return f"{verb} {estimate} ({interval} {low} to {high})"
 
 
 def arm_values(study: Study, treatment: str, labels: Sequence[str]) -> tuple[Any, ...]:

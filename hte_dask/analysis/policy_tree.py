@@ -9,7 +9,7 @@ import pandas as pd
 from pydantic import Field
 
 from hte_dask.analysis.baselines import seed_of
-from hte_dask.analysis.decisions import Stakes, arm_name, arm_values, assumption, beside_no_rule, policy_gains
+from hte_dask.analysis.decisions import Decision, Stakes, arm_name, arm_values, beside_no_rule, policy_gains
 from hte_dask.analysis.options import EffectOptions
 from hte_dask.analysis.plan import Pass, Plan
 from hte_dask.analysis.records import Repetition
@@ -28,7 +28,7 @@ from hte_dask.data.people import FEWEST_PEOPLE, People
 from hte_dask.engine.tasks import run_tasks
 from hte_dask.forest.kernels.records import N_CODES
 from hte_dask.forest.policy_search import MAX_DEPTH, search_cost
-from hte_dask.results.result import Result, table_of
+from hte_dask.results.result import table_of
 from hte_dask.results.table import FIGURE_SIZE
 from hte_dask.stats.estimate import Estimate
 from hte_dask.stats.groups import joined
@@ -50,7 +50,7 @@ class _TreeOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class PolicyTreeResult(Result):
+class PolicyTreeResult(Decision):
     """A rule and its held-out value.
 
     Attributes
@@ -66,8 +66,6 @@ class PolicyTreeResult(Result):
     arms: tuple[str, ...]
     arm_values: tuple[Any, ...]
     encoder: Encoder
-    outcome: str
-    better: str
 
     method = (
         "We searched exhaustively for the shallow tree with the largest sum of doubly robust scores (Athey and Wager "
@@ -104,7 +102,7 @@ class PolicyTreeResult(Result):
         doubt = ", so this study does not show that a rule pays" * bool(tidy["conf_low"].min() <= 0)
         gain = f"{beside_no_rule('the tree', tidy, arms, self.interval)}{doubt}."
         said = self.sentences[0] if isinstance(self.root, Leaf) else gain
-        return f"{assumption(self.better, self.labels(self.outcome))}. {said}"
+        return f"{self.assumption}. {said}"
 
     @property
     def footnotes(self) -> tuple[str, ...]:
@@ -131,7 +129,7 @@ class PolicyTreeResult(Result):
 
         if self.root is None:
             return super().plot(ax)
-        caption = f"{assumption(self.better, self.labels(self.outcome))}."
+        caption = f"{self.assumption}."
         return plot_tree(self.root, self._actions, ax, self.title, caption, self.figure_size)
 
     def for_sharing(self) -> Self:
@@ -210,7 +208,7 @@ def plan_policy_tree(
         policy = learn_policy(problem, partial(run_tasks, n_cores=getattr(source, "n_cores", None)))
         held_out = policy_gains(policy.held_out_arms, net)
         difference = rows.mean(policy_gains(policy.arms, net)[:, :1] - held_out[:, :1])
-        value = with_own_uncertainty(rows.mean(held_out), difference).named(stakes.policy_terms())
+        value = with_own_uncertainty(stakes.mean(held_out), difference).named(stakes.policy_terms())
         root, members = questions.worded(policy.tree, stakes.weights)
         people, treatment = People.of(source.study, rows.positions), rows.pairs[0].assignment.treatment
         notes = [
@@ -239,7 +237,7 @@ def plan_policy_tree(
 
 
 def _net_scores(stakes: Stakes, repetition: Repetition) -> Estimate:
-    return Estimate.of_details((stakes.scores(repetition) - stakes.paid(repetition)).ravel())
+    return Estimate.of_details(stakes.evidence(repetition).net.ravel())
 
 
 def _draw_folds(stakes: Stakes, rng: np.random.Generator) -> Ints:

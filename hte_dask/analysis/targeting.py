@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from hte_dask.analysis.budget import BudgetResult, plan_budgets
-from hte_dask.analysis.decisions import CHANGES, Stakes, arm_name, assumption, beside_no_rule, giving, policy_gains
+from hte_dask.analysis.decisions import Decision, Stakes, arm_name, beside_no_rule, giving, policy_gains
 from hte_dask.analysis.options import EffectOptions
 from hte_dask.analysis.plan import Pass, Plan, together
 from hte_dask.analysis.pooled import PooledResult, pooled_fields
@@ -32,12 +32,11 @@ DEFAULT_SHARES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class TargetingResult(PooledResult):
+class TargetingResult(PooledResult, Decision):
     """`allocation` is the share of the people whom the policy gives each treated arm; NaN for a prediction fit."""
 
     shares: tuple[float, ...]
     allocation: pd.Series
-    better: str
 
     method = (
         "We summarised the gain from treating people in order of their prediction by rank-weighted average effects "
@@ -62,7 +61,7 @@ class TargetingResult(PooledResult):
             return ""
         arms = list(map(self.labels.arm, self.allocation.index))
         return (
-            f"{assumption(self.better, self.labels(self.outcome))}. A policy that follows the predictions "
+            f"{self.assumption}. A policy that follows the predictions "
             f"{giving(arms, self.allocation.to_numpy())}. "
             + beside_no_rule("it", self.tidy().tail(len(arms) + 1), arms, self.interval)
             + "."
@@ -72,9 +71,7 @@ class TargetingResult(PooledResult):
         """The gain at each share treated, with its band."""
         from hte_dask.results.decision_plots import plot_rankings
 
-        ylabel = (
-            f"Gain per person treated, over treating at random ({CHANGES[self.better]} in {self.labels(self.outcome)})"
-        )
+        ylabel = f"Gain per person treated, over treating at random ({self.change})"
         curve = self.curve.replace({"arm": {arm: arm_name(self.labels.arm(arm)) for arm in self.allocation.index}})
         return plot_rankings(curve, ax, self.title, ylabel)
 
@@ -131,6 +128,11 @@ def plan_targeting(
         raise InputError(
             "`cost` and `budget` are set against predicted effects, so they need the fit's own outcome and treatment."
         )
+    if stakes.costs.values.any() and source.study.received is not None and not rows.compliers:
+        raise InputError(
+            "This fit predicts the effect on compliers, which cannot be set against the cost of an offer. Leave "
+            "received=False out, or use `policy_tree`."
+        )
     if budget is not None:
         return plan_budgets(source, stakes, read_budgets(budget, cost), np.array(ordered))
     names = [*(f"top_{100 * share:g}%" for share in ordered), "autoc", "qini"]
@@ -140,6 +142,8 @@ def plan_targeting(
     def finish(done: Pass) -> TargetingResult:
         notes = ["top_q% is the gain among the top q% less the average gain; autoc is the area under that curve."]
         given = done.pooled.details if rows.own else np.full(len(arms), np.nan)
+        if rows.compliers:
+            notes.append("The curve leaves out what a higher take-up alone would gain.")
         if rows.own:
             notes.append(
                 f"The policy sets each person's predicted gain against {stakes.price}, and "
@@ -185,14 +189,19 @@ def rank_weights(score: Floats, fold: Ints, shares: Floats, weights: Floats) -> 
 
 
 def _gains(stakes: Stakes, shares: Floats, repetition: Repetition) -> Estimate:
-    rows, scores = stakes.rows, stakes.scores(repetition)
-    effects = stakes.effects(repetition, scores)
-    fold, deviations = repetition.fold[rows.positions], scores - rows.design.mean(scores)
-    gains = [rank_weights(own, fold, shares, stakes.weights) * deviations[:, [at]] for at, own in enumerate(effects.T)]
+    rows, (effects, _, deviations, net) = stakes.rows, stakes.evidence(repetition)
+    fold, take_up = repetition.fold[rows.positions], rows.take_up(repetition)
+    gains: list[Floats] = []
+    for at, own in enumerate(effects.T):
+        by_rank = rank_weights(own, fold, shares, stakes.weights)
+        if take_up is not None:
+            # This leaves the gains as they are, and allows for the error of the compliers' average effect.
+            by_rank -= rows.design.mean(by_rank * take_up[:, [at]]) / rows.design.mean(take_up[:, at])
+        gains.append(by_rank * deviations[:, [at]])
     details: Floats = np.empty(0)
     if rows.own:
         chosen = best_arms(effects - stakes.costs.values)
-        gains.append(policy_gains(chosen, scores - stakes.paid(repetition)))
+        gains.append(policy_gains(chosen, net))
         details = stakes.shares(chosen)
-    estimate = replace(rows.mean(np.hstack(gains)), details=details)
+    estimate = replace(stakes.mean(np.hstack(gains)), details=details)
     return estimate if rows.picks else rows.with_ties(estimate, repetition)

@@ -45,18 +45,24 @@ def test_a_bad_outcome_is_targeted_like_its_opposite(options):
     good = hd.targeting(fit_of(data, **LINEAR), **options)
     bad = hd.targeting(fit_of(data.assign(y=-data["y"]), better="lower", **LINEAR), **options)
     pd.testing.assert_frame_equal(bad.tidy(), good.tidy())
-    assert bad.share_treated == good.share_treated and "Lower values of y" in repr(bad) and "Lower values of y" in bad.finding
+    assert (
+        bad.share_treated == good.share_treated
+        and "Lower values of y" in repr(bad)
+        and "Lower values of y" in bad.finding
+    )
     assert "fall in" in draw_figure(bad.plot).axes[0].get_ylabel().replace("\n", " ")
 
 
 def test_an_arm_is_not_credited_with_the_luck_that_chose_it():
-    """With the level of all rows the gain would be the average effect where that is positive: 0.4 errors on average."""
-    gains = []
-    for seed in range(80):
-        data = trial(200, seed, average_effect=0, heterogeneity=0)
-        fit = fit_of(data, M=1, n_cores=1, **LINEAR | {"algorithms": ["DummyRegressor"]})
-        gains.append(estimates(hd.targeting(fit))["policy-none"])
-    assert abs(np.mean(gains)) < 3 * np.std(gains) / np.sqrt(80)
+    """The arms' means differ by a hair, so a fold is treated just when the other folds' difference is positive."""
+    data = trial(600)
+    data["y"] += 1e-6 * data["d"] - data.groupby("d")["y"].transform("mean")
+    fit = fit_of(data, M=1, **LINEAR | {"algorithms": ["DummyRegressor"]})
+    fold, share = fit.slots[0].read()["fold"], data["d"].mean()
+    scores = data["y"] * (data["d"] - share) / (share * (1 - share))
+    treated = np.array([scores[fold != value].mean() > 0 for value in range(fit.K)])[fold]
+    gain = estimates(hd.targeting(fit, baseline_as_control=False))["policy-none"]
+    assert gain == pytest.approx((treated * scores).mean(), abs=1e-5) and gain < 0
 
 
 def test_a_weight_counts_as_that_many_rows():
@@ -96,7 +102,51 @@ def test_a_budget_is_shared_between_arms(three_arms):
     result = hd.targeting(three_arms, cost={"1": 1, "2": 2}, budget=0.3)
     assert covers(result, [both, 0.3, both - 0.3, both - first, 0.15, both - 0.15, both - second])
     assert result.allocation.iloc[0] @ costs == pytest.approx(0.3)
-    assert "over giving arm 1 at random" in result.finding
+    assert "beside giving arm 1 at random" in result.finding
+
+
+def test_an_offer_costs_only_where_it_is_taken_up():
+    data = trial(8000, take_up=0.5)
+    fit, net = fit_of(data, received="received", M=2, **LINEAR), data["true_complier"] * data["x1"]
+    truth = [net.clip(0).mean(), (-net).clip(0).mean()]
+    assert covers(hd.policy_tree(fit, 1, cost=1), truth)
+    assert estimates(hd.targeting(fit, 1)).tail(2).tolist() == pytest.approx(truth, abs=0.1)
+    with pytest.raises(hd.InputError, match="`budget` is not supported with `received`"):
+        hd.targeting(fit, budget=0.2)
+
+
+def test_take_up_alone_makes_no_curve():
+    data = trial(4000, take_up=0.5, heterogeneity=0, average_effect=3)
+    fit = given_fit(data, data["x1"], received="received")
+    assert hd.targeting(fit).tidy().set_index("term")["p_value"]["autoc"] > 0.01
+    assert hd.targeting(fit, received=False).tidy().set_index("term")["p_value"]["autoc"] < 1e-6
+    with pytest.raises(hd.InputError, match="cost of an offer"):
+        hd.targeting(fit, 1, received=False)
+
+
+@pytest.mark.parametrize("design", [{"confounding": 0.7}, {"horizon": 2}])
+def test_gains_are_right_under_confounding_and_censoring(design):
+    data = trial(3000, average_effect=0, **design)
+    declared = {"observational": True} if "confounding" in design else {"event": "event", "horizon": 2}
+    fit, effect = fit_of(data, M=2, **LINEAR | declared), data["true_effect"]
+    tree, treated = hd.policy_tree(fit, 1), hd.allocate(fit, data)["arm"]
+    gain = (effect * tree.predict(data)).mean()
+    assert covers(tree, [gain, gain - effect.mean()])
+    assert min(gain, (effect * treated).mean()) > 0.8 * effect.clip(0).mean()
+    gain = (effect * hd.allocate(fit, data, budget=0.2)["arm"]).mean()
+    assert covers(hd.targeting(fit, budget=0.2), [gain, 0.2 * effect.mean(), gain - 0.2 * effect.mean()])
+
+
+def test_rows_without_counterparts_widen_the_gains():
+    fit = hd.cate("y", "d", ["x1", "x2"], data := trial(2000, confounding=3), algorithm="lm", seed=1, progress=False)
+    unknown = fit.no_counterpart.mean() * data["y"].std(ddof=0)
+    for result in (hd.policy_tree(fit, 1), hd.targeting(fit, budget=0.5)):
+        assert result.tidy()["std_error"][0] > unknown > 0.1
+
+
+def test_the_assumption_uses_the_outcomes_label(three_arms):
+    result = hd.targeting(three_arms, budget=0.2).with_labels({"y": "Income"})
+    assert "Higher values of Income" in repr(result) and "Higher values of Income" in result.finding
 
 
 @pytest.mark.parametrize(

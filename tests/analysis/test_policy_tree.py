@@ -49,7 +49,9 @@ def test_a_planted_tree_is_found_worded_and_valued():
         ["age <= 50 and income is not missing", 0],
         ["age <= 50 and income is missing", 1],
     ]
-    assert "If age > 50 and region != north, treat (" in repr(tree) and "Higher values of y are taken to be better" in repr(tree)
+    assert "If age > 50 and region != north, treat (" in repr(
+        tree
+    ) and "Higher values of y are taken to be better" in repr(tree)
     assert tree.predict(new).equals(new["best"].rename("arm")) and tree.leaves["n_rows"].sum() == 1500
     table, share = tree.tidy(0.999).set_index("term"), 19 / 40 * 2 / 3 + 21 / 40 * 0.3
     assert pd.Series({"policy-none": share, "policy-all": 1 - share}).between(table.conf_low, table.conf_high).all()

@@ -57,7 +57,11 @@ def allocate(
         if budget is not None:
             raise InputError("A tree cannot keep to a `budget`. Give `depth` or `budget`, or raise the tree's `cost`.")
         tree = plan_policy_tree(fit, depth, cost=cost, on=on, outcome=study.roles["Y"]).run()
-        return _noted(table.assign(arm=tree.predict(new_data).to_numpy()), assumes, [*tree.sentences * (len(tree.sentences) > 1), tree.finding])
+        return _noted(
+            table.assign(arm=tree.predict(new_data).to_numpy()),
+            assumes,
+            [*tree.sentences * (len(tree.sentences) > 1), tree.finding],
+        )
     if on is not None:
         raise InputError("`on` names the columns of a tree, so it needs `depth`.")
 
