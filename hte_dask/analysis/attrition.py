@@ -33,6 +33,8 @@ def plan_attrition(fit: Any, *, outcome: Any = None, subset: Any = None, level: 
     check_level(level)
     source = as_source(fit, needs_predictions=False)
     study, column = source.study, outcome_column(source.study, {"outcome": outcome})
+    if study.lacks_propensity:
+        raise InputError("Lee's bounds rest on randomised arms, so they cannot go with observational=True.")
     if study.event is not None and column.name == study.roles["Y"]:
         raise InputError("Lee's bounds cannot go with `event`: they would take censored times as complete.")
     rows, assignment = select_everyone(source, subset)

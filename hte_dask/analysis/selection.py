@@ -173,7 +173,7 @@ def _require_declared(source: Source, assignment: Assignment, mask: Mask, own_tr
     found = own_dependence(source.study) if own_treatment else find_dependence(source.study, assignment, mask)
     if found is None and isinstance(source, StoredFit) and _split_randomised_clusters(source):
         found = Dependence("The clusters were randomised, but the stored folds divide them", "se_cluster_id")
-    if found is None or found.harmless:
+    if found is None or found.harmless or (found.optional and own_treatment and source.study.lacks_propensity):
         return []
     if se != "published":
         raise found.refusal(fitted=True)
