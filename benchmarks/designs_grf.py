@@ -110,12 +110,17 @@ def forest(data, new, design):
     return [each.forest.predict(new[X]) for each in result.parts]
 
 
+def cate(data, new, design):
+    result = hd.cate("y", "d", X, data, seed=1, n_cores=1, progress=False, **design)
+    return [each.predict(new[X]) for each in result.parts]
+
+
 def ensemble(data, new, design):
     fit = hd.ensemble_hte("y", "d", X, data, M=1, seed=1, n_cores=1, progress=False, **design)
     return [hd.predict(each, new[X]) for each in fit.comparisons]
 
 
-OURS = {"causal_forest": forest, "ensemble_hte": ensemble}
+OURS = {"causal_forest": forest, "cate": cate, "ensemble_hte": ensemble}
 
 
 def main():

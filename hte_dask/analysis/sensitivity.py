@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 import numpy as np
 import pandas as pd
 from pydantic import Field
+from threadpoolctl import threadpool_limits
 
 from hte_dask.analysis.options import ComparisonOptions
 from hte_dask.analysis.plan import Pass, Plan
@@ -196,6 +197,7 @@ def _strengths(study: Study, rows: EffectRows, target: str) -> pd.DataFrame:
     smaller_arm = min(assignment.d.sum(), len(X) - assignment.d.sum())
     names = list(dict.fromkeys(owner.tolist())) if 2 * X.shape[1] < smaller_arm else []
     blocks = [X[:, owner == name] for name in names]
-    c_y, c_d = (covariate_strengths(blocks, rows.y[chosen], assignment, target) if names else np.empty((0, 2))).T
+    with threadpool_limits(1):
+        c_y, c_d = (covariate_strengths(blocks, rows.y[chosen], assignment, target) if names else np.empty((0, 2))).T
     table = pd.DataFrame({"variable": names, "c_y": c_y, "c_d": c_d})
     return table.iloc[np.lexsort((-c_y - c_d, -c_y * c_d))].reset_index(drop=True)
