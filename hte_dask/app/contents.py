@@ -19,13 +19,13 @@ from hte_dask.results.summary import TEST
 from hte_dask.results.table import Table
 
 # The options that each standard table shares with the user's own. The tables are in the order of the page.
-_ADJUSTING = ("controls", "baseline_as_control", "se", "subset", "received")
+_ADJUSTING = ("controls", "baseline_as_control", "se", "subset")
 _GROUPING = ("n_groups", "group_on")
 _OF_EFFECTS = {"blp": _ADJUSTING, TEST: _ADJUSTING, "gates": (*_GROUPING, *_ADJUSTING), "clan": _GROUPING}
 _OF_OUTCOMES = {"accuracy": (), "blp_pred": ("se",), "gavs": (*_GROUPING, "se"), "clan": _GROUPING}
 CHECKS = ("balance", "attrition", "learner_table", "convergence")
 # A table with one of these answers another question than the report's.
-_ASIDES = ("restrict_by", "treatment", "treated", "control", "prop_score", "scale")
+_ASIDES = ("restrict_by", "treatment", "treated", "control", "prop_score")
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,7 @@ def gather(source: Source, results: Sequence[Table], options: Mapping[str, Any])
     lent: dict[str, Any] = {}
     # The groups' table speaks last, so that its options win.
     for name in sorted(own.keys() & shares.keys(), key=["clan", TEST, "blp_pred", "blp", "gavs", "gates"].index):
-        given = {key: own[name].request.options.get(key) for key in shares[name]}
-        lent |= given
+        lent |= {key: own[name].request.options.get(key) for key in shares[name]}
     lent = {key: value for key, value in lent.items() if value is not None} | dict(options)
     for name in [name for name in own if options.keys() & shares.get(name, ())]:
         del own[name]
@@ -84,7 +83,9 @@ def _standard_name(table: Table, source: Source) -> str | None:
     request, study = table.request, source.study
     if request is None or request.fit != repr(source):
         return None
-    options = {name: value for name, value in request.options.items() if value is not None and value is not False}
+    options = {name: value for name, value in request.options.items() if value is not None}
+    if options.get("scale") or options.get("received") is False:
+        return None
     subset = options.get("subset", "all")
     if options.keys() & {*_ASIDES, "arm"} or not (isinstance(subset, str) and subset in ("all", "train", "complete")):
         return None

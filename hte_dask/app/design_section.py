@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hte_dask.analysis.sources import HeldOut, Source
-from hte_dask.base.text import counted, format_number, in_words, p_in_words
+from hte_dask.base.text import counted, format_number, in_words, p_in_words, quoted
 from hte_dask.data.study import Study
 from hte_dask.results.labels import Labels
 from hte_dask.results.table import Table
@@ -156,6 +156,8 @@ def _outcomes(studies: list[Study], labels: Labels) -> list[str]:
     }
     if len(by_outcome) == 1:
         sentences = [f"The outcome is {outcome_name(study, labels)}; {study.better} is taken as better."]
+    elif not all(names.values()):
+        sentences = [f"The outcomes are {in_words(names[study.better])}; for each, {study.better} is taken as better."]
     else:
         sides = [f"{word} is taken as better for {in_words(some)}" for word, some in names.items() if some]
         sentences = [f"There are {len(by_outcome)} outcomes: {'; '.join(sides)}."]
@@ -191,6 +193,6 @@ def _checked(source: Source, checks: Mapping[str, Any], labels: Labels) -> list[
         sentences.append(
             f"{'The' if is_randomised(source) else 'Before any adjustment, the'} arms {verdict} (joint {p_in_words(p)}"
             f"{f', allowing for {len(parts)} comparisons' * (len(parts) > 1)}); the largest gap is "
-            f"{format_number(abs(largest['estimate']), 2)} standard deviations, in {labels(largest['term'])}."
+            f"{format_number(abs(largest['estimate']), 2)} standard deviations, in {quoted(labels(largest['term']))}."
         )
     return sentences

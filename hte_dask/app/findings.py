@@ -12,7 +12,7 @@ from hte_dask.analysis.sources import Source
 from hte_dask.analysis.subgroups import SubgroupResult
 from hte_dask.analysis.summary import ranks_well
 from hte_dask.app.design_section import arm_name, outcome_name
-from hte_dask.base.text import format_number, in_words, p_in_words
+from hte_dask.base.text import format_number, in_words, p_in_words, quoted, with_minus_signs
 from hte_dask.data import values
 from hte_dask.data.study import Study
 from hte_dask.results.labels import Labels
@@ -102,9 +102,8 @@ def _average(result: Any, study: Study, labels: Labels) -> str:
     if (term := next((term for term in rows.index if term in _AVERAGES), None)) is None:
         return ""
     row, whom = rows.loc[term], _AVERAGES[term]
-    if study.received is not None:
-        offer = result.request is not None and result.request.options.get("received") is False
-        whom = " of the offer" if offer else " among compliers"
+    if study.received is not None and term in ("ate", "beta1"):
+        whom = " among compliers"
     sentence = f"The average effect on {outcome_name(study, labels)}{whom} is {_with_interval(row, result)}"
     if (study.binary and study.event is None) or study.roles["survival"] == "probability":
         sentence += f", or {100 * row['estimate']:z.1f} percentage points"
@@ -125,7 +124,7 @@ def _heterogeneity(study: Study, tables: Mapping[str, Any], labels: Labels) -> s
         return ""
     test, groups = tables[TEST], tables["gates"]
     differs, ranked = test.p_value < LEVEL, ranks_well(groups)
-    sentences = [_evidence(test, labels), _gap(groups, "effect")]
+    sentences = [_evidence(study, test, labels), _gap(groups, "effect")]
     if _term(groups, "top-bottom")["statistic"] < -1:
         sentences.append("The ranking thus failed on new rows, which is no reason to reverse it.")
     elif not ranked and _term(groups, "top-bottom")["conf_low"] > 0:
@@ -155,29 +154,34 @@ def _of_prediction(study: Study, tables: Mapping[str, Any], labels: Labels) -> l
     return [" ".join(sentences).strip()]
 
 
-def _evidence(test: HeterogeneityResult, labels: Labels) -> str:
+def _evidence(study: Study, test: HeterogeneityResult, labels: Labels) -> str:
     if np.isnan(test.p_value):
         return "Nothing varies that the effect could differ with."
     p = "adjusted " * bool(test.p_value > test.frame["p_value"][0]) + p_in_words(test.p_value)
     if test.p_value >= LEVEL:
         return f"A direct test does not show that the effect differs between people ({p})."
-    named = [_driver(labels(name), shape, labels) for name, shape in test.drivers.items()]
+    named = list(dict.fromkeys(_driver(study, name, shape, labels) for name, shape in test.drivers.items()))
     more = [f"changes with {len(named) - _MOST_NAMED:,} more"] * (len(named) > _MOST_NAMED)
     drivers = f": it {in_words(named[:_MOST_NAMED] + more)}" * bool(named)
     return f"A direct test shows that the effect differs between people ({p}){drivers}."
 
 
-def _driver(name: str, shape: str, labels: Labels) -> str:
-    if verb := {"rising": "rises", "falling": "falls", "by level": "varies"}.get(shape):
-        return f"{verb} with {name}"
+def _driver(study: Study, column: str, shape: str, labels: Labels) -> str:
+    name = quoted(labels(column))
     side, is_level, level = shape.partition(" if ")
+    if shape in ("rising", "falling") and _is_indicator(study, column):
+        side, is_level, level = "higher" if shape == "rising" else "lower", " if ", "1"
     if is_level:
-        return f"is {side} where {name} is {level}"
-    if shape == "curved":
-        return f"follows a curve in {name}"
+        return f"is {side} where {name} is {labels.level(column, level)}"
     if shape.startswith("jointly with "):
-        return f"depends jointly on {name} and {labels(shape.removeprefix('jointly with '))}"
-    return f"changes with {name} ({shape})"
+        return f"depends jointly on {in_words(sorted([name, quoted(labels(shape.removeprefix('jointly with ')))]))}"
+    verbs = {"rising": "rises with", "falling": "falls with", "curved": "follows a curve in"}
+    return f"{verbs.get(shape, 'varies with')} {name}"
+
+
+def _is_indicator(study: Study, column: str) -> bool:
+    numbers = values.numbers_or_none(study.frame[column])
+    return numbers is not None and values.is_binary(numbers)
 
 
 def _gap(result: Any, noun: str) -> str:
@@ -198,11 +202,10 @@ def _traits(study: Study, clan: Any, labels: Labels) -> str:
     for name in rows["variable"]:
         top, bottom = means.loc[name, ["top", "bottom"]]
         column, _, level = (name, "", "1") if name in study.frame else name.partition("=")
-        numbers = values.numbers_or_none(study.frame[name]) if name in study.frame else None
-        if name not in study.frame or (numbers is not None and values.is_binary(numbers)):
-            trait = f"{labels(column)} is {labels.level(column, level)} for {top:.0%} against {bottom:.0%}"
+        if name not in study.frame or _is_indicator(study, name):
+            trait = f"{quoted(labels(column))} is {labels.level(column, level)} for {top:.0%} against {bottom:.0%}"
         else:
-            trait = f"{labels(name)} averages {format_number(top)} against {format_number(bottom)}"
+            trait = f"{quoted(labels(name))} averages {format_number(top)} against {format_number(bottom)}"
         # One level of a column is enough.
         traits.setdefault(column, trait)
     if not traits:
@@ -216,5 +219,5 @@ def _term(result: Result, term: str) -> pd.Series:
 
 
 def _with_interval(row: pd.Series, result: Table, with_p: bool = False) -> str:
-    estimate, low, high = (format_number(row[name]) for name in ("estimate", "conf_low", "conf_high"))
+    estimate, low, high = (with_minus_signs(format_number(row[name])) for name in ("estimate", "conf_low", "conf_high"))
     return f"{estimate} ({result.interval} {low} to {high}{f', {p_in_words(row.p_value)}' * with_p})"

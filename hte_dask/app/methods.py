@@ -45,6 +45,8 @@ _ANALYSES = {
     "attrition": "We bounded the bias from missing outcomes by trimming (Lee 2009).",
     "balance": "We checked balance with standardised differences and a joint score test.",
     "clan": "We compared the covariates of the top and the bottom group, with Holm's adjustment.",
+    "compliers": "We described the compliers by the effect on each variable times take-up, over that on take-up.",
+    "survival_curves": "We drew each arm's curve within those groups (Kaplan and Meier 1958).",
     "effect_curve": _PROJECTION.format("a natural cubic spline, with a band that holds the whole curve"),
     "projection": _PROJECTION.format("the covariates"),
     TEST: "We tested whether the effect differs at all with score tests of many shapes in each covariate, calibrated "
@@ -68,6 +70,8 @@ def describe_methods(
         analysing += [getattr(part, "method", "") for part in table.parts]
     if source is not None and source.study.design.clusters is not None:
         analysing.append(_clustering(source.comparisons[0].study, parts))
+    if any(term.name == "ato" for part in parts for term in getattr(part, "terms", None) or ()):
+        analysing.append("For lack of overlap, we also weighted rows by p (1 − p) (Li, Morgan and Zaslavsky 2018).")
     if any("Romano" in note for table in tables for note in table.notes):
         analysing.append("Adjusted p values allow for all arms and outcomes within a term (Romano and Wolf 2005).")
     levels = in_words(sorted({f"{100 * part.level:g}%" for part in parts}))
@@ -143,20 +147,30 @@ def _groups(source: Source, study: Study, main: Mapping[str, Any], labels: Label
     options, count = table.request.options if table.request else {}, sum(table.parts[0].groups)
     if not source.predicts_effects:
         return [f"We sorted the rows of each fold into {count} groups by their prediction, and compared mean outcomes."]
-    given = [] if options.get("controls") is None else columns.get_columns(study.frame, options["controls"], "controls")
-    predicted = options.get("baseline_as_control", True) and getattr(source, "options", {}) is not None
-    predicted = predicted and getattr(source, "options", {}).get("store_baseline") != "none"
-    controls = ["the predicted outcome"] * predicted + [labels(str(column.name)) for column in given]
-    how = "weighted regression" + f", adjusted for {in_words(controls)}" * bool(controls)
+    by_gates, by_blp = (_estimated(source, study, main[name], labels) for name in ("gates", "blp"))
     sentences = [
         f"We sorted the rows of each fold into {count} groups by their predicted effect. We estimated each group's "
-        "average effect (GATES) and the best linear predictor of the effect (BLP) "
-        f"{f'by {how}' if is_randomised(source) else 'from doubly robust scores'} (Chernozhukov et al. 2025)."
+        f"average effect (GATES){f' {by_gates},' * (by_gates != by_blp)} and the best linear predictor of the effect "
+        f"(BLP) {by_blp} (Chernozhukov et al. 2025)."
     ]
     if source.M > 1:
         errors = "the mean of theirs" if options.get("se") == "published" else "widened for dependence between folds"
         sentences.append(f"Estimates are means over the splits, and standard errors are {errors}.")
     return sentences
+
+
+def _estimated(source: Source, study: Study, table: Any, labels: Labels) -> str:
+    if not is_randomised(source):
+        return "from doubly robust scores"
+    options = table.request.options if table.request else {}
+    given = [] if options.get("controls") is None else columns.get_columns(study.frame, options["controls"], "controls")
+    stored = source.options if isinstance(source, StoredFit) else {}
+    predicted = (
+        options.get("baseline_as_control", True) and stored is not None and stored.get("store_baseline") != "none"
+    )
+    controls = ["the predicted outcome"] * predicted + [labels(str(column.name)) for column in given]
+    how = "weighted regression" if study.received is None else "two-stage least squares"
+    return f"by {how}" + f", adjusted for {in_words(controls)}" * bool(controls)
 
 
 def _clustering(study: Study, parts: Sequence[Any]) -> str:

@@ -51,11 +51,17 @@ def p_in_words(value: float) -> str:
 
 
 def with_minus_signs(numbers: str) -> str:
-    return re.sub(r"-(?=\d|inf)", "−", numbers)
+    """And with the sign for infinity."""
+    return re.sub(r"-(?=\d|inf)", "−", numbers).replace("inf", "∞")
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def quoted(label: str) -> str:
+    """A label of several words would otherwise run into its sentence."""
+    return f"“{label}”" if " " in label else label
 
 
 def in_words(items: Sequence[str], last: str = "and") -> str:

@@ -11,7 +11,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFor
 from matplotlib.transforms import offset_copy
 
 from hte_dask.base.text import for_plot, with_minus_signs
-from hte_dask.results.plots import COLOURS, GREY, prepare_axes
+from hte_dask.results.plots import COLOURS, GREY, mark_open_ends, prepare_axes, within_reach
 from hte_dask.results.style import current_style
 
 _POINTS = 8.5
@@ -31,7 +31,8 @@ def plot_forest(
 ) -> Axes:
     """`lines` are tidy rows with `is_heading`, and `cells` their text, whose last three columns stand on the right."""
     ax = prepare_axes(ax, "", xlabel, size=size)
-    drawn = lines[~lines["is_heading"]]
+    drawn = within_reach(lines[~lines["is_heading"]])
+    mark_open_ends(ax, drawn.index, drawn, True, COLOURS[0])
     groups, overall = drawn[drawn["factor"] != ""], drawn[drawn["factor"] == ""]
     ax.axvline(float(is_ratio), color="black", linewidth=0.8)
     ax.hlines(groups.index, groups["conf_low"], groups["conf_high"], color=COLOURS[0], linewidth=1.2)

@@ -17,6 +17,9 @@ PLAIN_TERMS = {
     "ate": "Average effect (ate)",
     "att": "Effect on the treated (att)",
     "atc": "Effect on the controls (atc)",
+    "ato": "Effect where the arms overlap (ato)",
+    "autoc": "Area under the curve (autoc)",
+    "qini": "Qini coefficient",
     "beta1": "Average effect (beta1)",
     "beta2": "Slope on the prediction (beta2)",
     "intercept": "Intercept",
@@ -29,12 +32,15 @@ PLAIN_TERMS = {
     "missing_difference": "Difference in the share missing",
     "lee_lower": "Lower bound (lee_lower)",
     "lee_upper": "Upper bound (lee_upper)",
+    **{f"top_{share}%": f"Top {share}%" for share in range(1, 100)},
     **{f"group_{number}": f"Group {number}" for number in range(1, 101)},
 }
 # The places in a title or on an axis where a column is named.
 _LEADS = (
     "ffect of ",
     "ean of ",
+    "the offer ",
+    "moves to ",
     "chance of ",
     "arms of ",
     "units of ",
@@ -47,7 +53,7 @@ _LEADS = (
 _BEFORE = r"(?:^(?=\S+ up to )|" + "|".join(f"(?<={lead})" for lead in _LEADS) + ")"
 _ARMS = re.compile(r"\(([^()]+) against ([^()]+)\)")
 _REMARK = re.compile(r"(.+?)( \(.*| is missing)")
-_AFTER = r"(?=$|[,?:]| on | \(| differ| per | up to | > )"
+_AFTER = r"(?=$|[,?:]| on | \(| differ| per | moves | up to | > )"
 
 
 @dataclass(frozen=True)

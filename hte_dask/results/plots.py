@@ -53,15 +53,39 @@ def _interval() -> str:
     return f"{current_style().percent} interval"
 
 
+def within_reach(rows: pd.DataFrame) -> pd.DataFrame:
+    """Tidy rows whose infinite ends lie just past all the finite ones, and are marked `open_low` and `open_high`."""
+    if "open_low" in rows:
+        return rows
+    numbers = rows[["estimate", "conf_low", "conf_high"]].to_numpy(float)
+    finite = np.append(numbers[np.isfinite(numbers)], 0)
+    margin = 0.3 * (np.ptp(finite) or 1)
+    return rows.assign(
+        open_low=np.isneginf(numbers[:, 1]),
+        open_high=np.isposinf(numbers[:, 2]),
+        conf_low=rows["conf_low"].clip(lower=finite.min() - margin),
+        conf_high=rows["conf_high"].clip(upper=finite.max() + margin),
+    )
+
+
+def mark_open_ends(ax: Axes, at: Any, rows: pd.DataFrame, horizontal: bool, colour: str) -> None:
+    """Arrowheads where the intervals of rows from `within_reach` go on for ever."""
+    for end, marker in zip(("low", "high"), "<>" if horizontal else "v^", strict=True):
+        if (is_open := rows[f"open_{end}"].to_numpy()).any():
+            place = rows[f"conf_{end}"].to_numpy()[is_open], np.asarray(at)[is_open]
+            ax.plot(*(place if horizontal else place[::-1]), marker, color=colour)
+
+
 def draw_intervals(ax: Axes, at: Any, rows: pd.DataFrame, *, horizontal: bool = False, **style: Any) -> None:
     """A dot and an interval for each row of a tidy table, at the positions `at`."""
-    estimate = rows["estimate"].to_numpy()
+    rows, estimate = within_reach(rows), rows["estimate"].to_numpy()
     reach = np.abs([estimate - rows["conf_low"].to_numpy(), rows["conf_high"].to_numpy() - estimate])
     style = {"fmt": "o", "capsize": 3, "color": COLOURS[0], **style}
     if horizontal:
         ax.errorbar(estimate, at, xerr=reach, **style)
     else:
         ax.errorbar(at, estimate, yerr=reach, **style)
+    mark_open_ends(ax, at, rows, horizontal, style["color"])
 
 
 def plot_ranges(
@@ -85,6 +109,7 @@ def plot_columns(rows: pd.DataFrame, ax: Axes | None, title: str, size: tuple[fl
     """A horizontal interval for each tidy row, gathered by its `row` and coloured by its `column`."""
     ax = prepare_axes(ax, title, f"Estimate with {_interval()}", size=size)
     ax.axvline(0, color=GREY, linewidth=0.8)
+    rows = within_reach(rows)
     places, names = pd.factorize(rows["row"])
     columns = rows["column"].unique()
     for at, column in enumerate(columns):
@@ -136,7 +161,7 @@ def plot_groups(
 ) -> Axes:
     """Sorted groups with the overall line; two strategies stand side by side."""
     ax = prepare_axes(ax, title, xlabel, ylabel)
-    compared = "strategy" in tidy
+    tidy, compared = within_reach(tidy), "strategy" in tidy
     series = tidy[is_group].groupby("strategy", sort=False) if compared else [("group", tidy[is_group])]
     for at, (name, groups) in enumerate(series):
         positions = np.arange(1, len(groups) + 1)
@@ -156,10 +181,11 @@ def plot_groups(
 def plot_level_and_slope(tidy: pd.DataFrame, ax: Axes | None, title: str, outcome: str) -> Axes:
     """Two coefficients in different units: the first on the left scale, the second on the right, zeros aligned."""
     ax = prepare_axes(ax, title, ylabel=f"{tidy['term'][0]}, in units of {outcome}")
+    tidy = pd.concat([within_reach(tidy[:1]), within_reach(tidy[1:])])
     reach = tidy[["conf_low", "conf_high"]].abs().max(axis="columns").fillna(1).replace(0, 1)
     factor = reach[0] / reach[1]
     draw_intervals(ax, [0], tidy[:1])
-    draw_intervals(ax, [1], tidy[1:].drop(columns="term") * factor, color=COLOURS[1])
+    draw_intervals(ax, [1], tidy[1:].assign(**tidy[["estimate", "conf_low", "conf_high"]] * factor), color=COLOURS[1])
     right = ax.secondary_yaxis("right", functions=(lambda y: y / factor, lambda y: y * factor))
     right.set_ylabel(f"{tidy['term'][1]}, a slope", color=COLOURS[1])
     ax.yaxis.label.set_color(COLOURS[0])
@@ -173,6 +199,7 @@ def plot_level_and_slope(tidy: pd.DataFrame, ax: Axes | None, title: str, outcom
 def plot_band(x: Any, rows: pd.DataFrame, ax: Axes | None, title: str, xlabel: str, ylabel: str, line: str) -> Axes:
     """A curve of estimates inside the band of their intervals."""
     ax = prepare_axes(ax, title, xlabel, ylabel)
+    rows = within_reach(rows)
     ax.fill_between(x, rows["conf_low"], rows["conf_high"], color=COLOURS[0], alpha=0.2, linewidth=0)
     ax.plot(x, rows["estimate"], line, color=COLOURS[0])
     return ax

@@ -77,8 +77,10 @@ class Result(Table):
 
     def display(self) -> pd.DataFrame:
         shown = format_cells(self.tidy().drop(columns="statistic"))
-        # A contrast of groups has no mean of its own.
-        shown = shown.replace({"control mean": {"n/a": ""}})
+        # These describe groups, so a contrast or a slope has none.
+        shown = shown.replace({name: {"n/a": ""} for name in ("control mean", "take up", "offer")})
+        if "p adjusted" in shown:
+            shown.insert(list(shown).index("p value") + 1, "p adjusted", shown.pop("p adjusted"))
         shown.insert(3, self.interval, shown.pop("conf low") + " to " + shown.pop("conf high"))
         labels = [name for name in self.frame.select_dtypes(exclude="number").columns if name != "term"]
         return shown[[*labels, *shown.columns.drop(labels)]].replace("n/a to n/a", "n/a")

@@ -98,7 +98,7 @@ def test_a_drug_that_prevents_a_bad_event_is_recommended(read):
 def test_a_share_is_worded_as_one(read):
     data = trial(1500).assign(womens=lambda frame: 1 * (frame["x1"] > -0.1))
     text = read(given_fit(data, data["x1"], X=["womens", "x2"]), labels={"womens": "bought for women"})
-    assert "bought for women is 1 for 100% against 0%" in text
+    assert "“bought for women” is 1 for 100% against 0%" in text
 
 
 def test_several_arms_and_outcomes_each_have_their_finding(read):

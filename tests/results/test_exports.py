@@ -144,3 +144,12 @@ def test_a_shared_title_keeps_what_the_columns_share():
     assert (
         shared_title([title("a", "y"), title("a", "z")]) == "GATES: effect of arm (a against none), by predicted effect"
     )
+
+
+def test_an_unbounded_interval_is_drawn_to_the_edge_with_an_arrow():
+    data = trial(400, take_up=0.5).assign(received=np.arange(400) % 2, site=np.arange(400) // 200)
+    fit = given_fit(data, data["x1"], received="received")
+    for result in (hd.gates(fit), hd.blp(fit), hd.subgroups(fit, ["site"])):
+        assert np.isinf(result.tidy()["conf_high"]).any() and r"$\infty$" in result.to_latex()
+        ax = result.plot(Figure().subplots())
+        assert {"^", ">"} & {line.get_marker() for line in ax.lines} and np.isfinite(ax.dataLim.bounds).all()
