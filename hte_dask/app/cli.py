@@ -1,5 +1,7 @@
 """The command line. Each command parses, makes one library call and prints; imports wait until then."""
 
+import atexit
+import gc
 import json
 import logging
 import os
@@ -215,6 +217,9 @@ class _Interrupted(BaseException):
 
 
 def main() -> None:
+    # The libraries' million lasting objects would be searched for cycles again and again, and once more at exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     warnings.showwarning = lambda message, *_, **__: _tell(f"Warning: {message}")
     # A queue ends a job with SIGTERM, and a closed terminal with SIGHUP; locks and jobs should be released then too.
     for number in (signal.SIGINT, *temporary.ENDING_SIGNALS):

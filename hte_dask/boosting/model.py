@@ -73,7 +73,7 @@ def fit_boosted(X: Floats, target: Target, folds: Ints, settings: BoostSettings,
     trains = [np.flatnonzero(folds != fold) for fold in range(n_folds)]
     products: dict[Product, Floats] = {}
     for fold, rows in enumerate(trains):
-        found = _fit_terms(coded.take(rows), target.take(rows), settings.max_terms, derive_seed(seed, "terms", fold))
+        found = _fit_terms(coded.take(rows), target.take(rows), settings.max_terms, (seed, fold))
         for product, treated, coefficient in found:
             products.setdefault(product, np.zeros((2, n_folds)))[int(treated), fold] = coefficient
     (outcome, terms), limits = _sum_products(products, coded)
@@ -97,10 +97,12 @@ def warm_up(announce: Callable[[], None]) -> None:
         fit_boosted(1.0 * rows[:, None], target, rows % 2, BoostSettings(max_rounds=1), 0)
 
 
-def _fit_terms(coded: Coded, target: Target, most_steps: int, seed: int) -> list[tuple[Product, bool, float]]:
+def _fit_terms(
+    coded: Coded, target: Target, most_steps: int, stream: tuple[int, int]
+) -> list[tuple[Product, bool, float]]:
     searched = coded, target
     if len(target.y) > _MOST_SEARCHED_ROWS:
-        rows = np.sort(generator(seed).choice(len(target.y), _MOST_SEARCHED_ROWS, replace=False))
+        rows = np.sort(generator(*stream).choice(len(target.y), _MOST_SEARCHED_ROWS, replace=False))
         searched = coded.take(rows), target.take(rows)
     terms, noise = find_terms(*searched, most_steps)
     design = np.empty((len(terms), len(target.y)))

@@ -67,7 +67,12 @@ class RidgeLearner(Learner):
 
 @dataclass(frozen=True, kw_only=True)
 class ForestLearner(Learner):
-    """The honest forest: a regression forest for outcomes, and a causal forest as the R-learner's last step."""
+    """The honest forest: a regression forest for outcomes, and a causal forest as the R-learner's last step.
+
+    `copies` is the number of causal forests on nearly equal residuals that will be mixed. They share the trees.
+    """
+
+    copies: int = 1
 
     def __post_init__(self) -> None:
         self.check_names(self.params)
@@ -84,7 +89,7 @@ class ForestLearner(Learner):
             residuals.y,
             w_residual,
             X_query,
-            settings=self._settings(residuals, _EFFECT_TREES),
+            settings=self._settings(residuals, _EFFECT_TREES, self.copies),
             seed=seed,
             weights=residuals.weights,
             clusters=residuals.units,
@@ -98,8 +103,8 @@ class ForestLearner(Learner):
         assert out_of_bag is not None
         return query, out_of_bag
 
-    def _settings(self, sample: Sample, trees: _Trees) -> ForestSettings:
-        needed = int(np.clip(trees.factor * np.sqrt(len(sample.y)), trees.fewest, trees.most))
+    def _settings(self, sample: Sample, trees: _Trees, copies: int = 1) -> ForestSettings:
+        needed = int(np.clip(trees.factor * np.sqrt(len(sample.y)), trees.fewest, trees.most) / min(copies, 2))
         return ForestSettings(**{"n_trees": 2 * (needed // 2), **self.params})
 
     def _grow(self, sample: Sample, X_query: Floats, seed: int, out_of_bag: bool) -> tuple[Floats, Floats | None]:
