@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 from hte_dask.base.arrays import Floats, Mask
 from hte_dask.base.errors import LearnerError
@@ -20,6 +21,8 @@ from hte_dask.stats.stepwise import fit_stepwise
 # Too small to matter, except that separated or collinear columns keep one finite optimum.
 _RIDGE = 1e-3
 _PRIOR_SCALE = 2.5
+# A design with more columns, and a smaller share of cells that are not zero, is kept sparse.
+_WIDE, _SPARSE = 50, 0.1
 
 
 class _Columns(NamedTuple):
@@ -68,6 +71,8 @@ class GlmLearner(Learner):
             is_indicator = ((matrix == 0) | (matrix == 1)).all(axis=0)
             penalty = (np.where(is_indicator, 1, 2) / _PRIOR_SCALE) ** 2
         penalty[0] = 0
+        if matrix.shape[1] > _WIDE and np.count_nonzero(matrix) < _SPARSE * matrix.size:
+            matrix = csr_array(matrix)
         return _Columns(problem, basis, matrix, "binomial" if problem.sample.binary else "gaussian", penalty)
 
 

@@ -33,10 +33,12 @@ def glm_loss(linear: Floats, y: Floats, weights: Floats, family: Family) -> floa
 def glm_derivatives(
     design: Floats, linear: Floats, y: Floats, weights: Floats, family: Family
 ) -> tuple[Floats, Floats]:
-    """The log-likelihood's gradient and the information matrix, at a linear predictor."""
+    """The log-likelihood's gradient and the information matrix, at a linear predictor. The design may be sparse."""
     mean = glm_mean(linear, family)
     curvature = weights if family == "gaussian" else weights * mean * (1 - mean if family == "binomial" else 1)
     root, residual = np.sqrt(curvature), weights * (y - mean)
+    if not isinstance(design, np.ndarray):
+        return design.T @ residual, (design.T @ (design * curvature[:, None]).tocsr()).toarray()
     width = design.shape[1]
     gradient, information = np.zeros(width), np.zeros((width, width))
     block_rows = max(_BLOCK_CELLS // width, 2 * width)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.blas import dger
 
 from hte_dask.base.arrays import Floats, Mask
 from hte_dask.stats.glm import Family, fit_glm, glm_derivatives, glm_loss
@@ -78,7 +79,7 @@ def _greedy_path(information: Floats, moment: Floats, model: _Model, movable: Ma
     # A fit with no curvature left, because the outcome never varies, has nothing to choose.
     if information[0, 0] < 1e-8:
         return []
-    tableau = np.column_stack([information, moment])
+    tableau = np.ascontiguousarray(np.column_stack([information, moment]))
     chosen, path = model.chosen, []
     for column in np.flatnonzero(chosen):
         _exchange(tableau, column)
@@ -102,6 +103,6 @@ def _exchange(tableau: Floats, at: np.integer) -> None:
     """
     pivot = tableau[at, at]
     row, column = tableau[at] / pivot, tableau[:, at].copy()
-    tableau -= np.outer(column, row)
+    dger(-1.0, row, column, a=tableau.T, overwrite_a=True)
     tableau[at], tableau[:, at] = row, -column / pivot
     tableau[at, at] = 1 / pivot

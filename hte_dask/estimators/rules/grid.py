@@ -34,12 +34,21 @@ class Grid:
     @classmethod
     def learn(cls, X: Floats) -> "Grid":
         columns = learn_bins(X)
+        has_gaps = np.array([np.isnan(X[:, column.covariate]).any() for column in columns], bool)
+        return cls._of(columns, has_gaps, encode(columns, X))
+
+    @classmethod
+    def _of(cls, columns: list[CodedColumn], has_gaps: Mask, codes: Ints) -> "Grid":
         sizes = np.array([column.n_codes for column in columns], int)
         starts = np.cumsum(sizes) - sizes
         column_of = np.repeat(np.arange(len(columns)), sizes)
-        has_gaps = np.array([np.isnan(X[:, column.covariate]).any() for column in columns], bool)
         code_of = np.arange(sizes.sum()) - starts[column_of]
-        return cls(columns, has_gaps, encode(columns, X), starts, column_of, code_of)
+        return cls(columns, has_gaps, codes, starts, column_of, code_of)
+
+    def narrowed(self, kept: Ints) -> tuple["Grid", Ints]:
+        """The grid of these columns, in rising order, and which of this grid's cuts each of its own is."""
+        cuts = np.flatnonzero(np.isin(self.column_of, kept).repeat(2))
+        return self._of([self.columns[at] for at in kept], self.has_gaps[kept], self.codes[kept]), cuts
 
     def take(self, rows: Mask) -> "Grid":
         return replace(self, codes=self.codes.compress(rows, axis=1))

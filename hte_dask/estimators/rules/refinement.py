@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hte_dask.base.arrays import Floats, Mask
+from hte_dask.base.arrays import Floats, Ints, Mask
 from hte_dask.estimators.rules.candidates import are_correlated, is_moderate
 from hte_dask.estimators.rules.grid import Grid, Path, Target, first_best, joined, shortenings, sums_by_mask
 
@@ -22,6 +22,8 @@ _PRICE_OF_MISSING = 2.0
 _PERFECT = 1e-9
 # With many rules, merging every three of them is too slow to try.
 _MOST_RULES_FOR_TRIPLES = 15
+# Beyond this many columns, new conditions come only from those that some candidate uses.
+_MOST_COLUMNS = 60
 _NONE_DROPPED = np.empty((1, 0), int)
 
 
@@ -97,8 +99,11 @@ class Search:
         return ends[first_best(-criteria)].paths
 
     def _descend(self, fit: _Fit, candidates: list[Path], most_rules: int) -> _Fit:
+        grid = self.target.grid
+        used = np.unique(grid.column_of[np.concatenate(candidates) // 2])
+        narrow = grid.narrowed(used if len(grid.columns) > _MOST_COLUMNS else np.arange(len(grid.columns)))
         while True:
-            offers = list(dict.fromkeys([*self._relatives(fit), *self._extensions(fit), *candidates]))
+            offers = list(dict.fromkeys([*self._relatives(fit), *self._extensions(fit, *narrow), *candidates]))
             paths = self._best_step(fit, offers, may_grow=len(fit.paths) < most_rules)
             if paths is None:
                 return fit
@@ -113,7 +118,7 @@ class Search:
             if max(choice) >= 0
         ]
 
-    def _extensions(self, fit: _Fit) -> list[Path]:
+    def _extensions(self, fit: _Fit, grid: Grid, cuts: Ints) -> list[Path]:
         """The best condition to add to nothing, to each rule, and to each rule less one condition."""
         parents: dict[Path, list[int]] = {(): []}
         for at, path in enumerate(fit.paths):
@@ -123,12 +128,12 @@ class Search:
         found = []
         for stem, replaced in parents.items():
             rows = np.flatnonzero(self.target.grid.holds(stem))
-            sums = self.target.grid.sums_by_cut(rows, fit.values)
+            sums = grid.sums_by_cut(rows, fit.values)
             # A condition that shaves off a few rows only fits outliers.
-            prices = np.where(self._is_new(len(rows) - sums[:, 0]), self.prices.cuts, np.inf)
+            prices = np.where(self._is_new(len(rows) - sums[:, 0]), self.prices.cuts[cuts], np.inf)
             for dropped in (_NONE_DROPPED, np.array(replaced, int)[:, None]):
                 criteria = self._misfit_with(fit, dropped, sums) + prices
-                found += [joined(stem, first_best(-row)) for row in criteria if np.isfinite(row.min())]
+                found += [joined(stem, cuts[first_best(-row)]) for row in criteria if np.isfinite(row.min())]
         return found
 
     def _best_step(self, fit: _Fit, offers: list[Path], may_grow: bool) -> list[Path] | None:
