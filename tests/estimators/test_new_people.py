@@ -85,6 +85,8 @@ def test_a_pipeline_grows_a_tree_and_allocates_by_it(tmp_path):
     [
         ({"budget": [0.1, 0.2]}, "one `budget`"),
         ({"budget": 0.1, "depth": 2}, "cannot keep to a `budget`"),
+        ({"depth": 2, "budgt": 0.1}, "no `budgt`"),
+        ({"budgt": 0.1}, "budgt"),
         ({"on": X}, "needs `depth`"),
         ({"cost": "price"}, "`cost`"),
         ({"calibrate": "no"}, "True or False"),

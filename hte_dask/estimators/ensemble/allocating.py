@@ -56,6 +56,8 @@ def allocate(
     if depth is not None:
         if budget is not None:
             raise InputError("A tree cannot keep to a `budget`. Give `depth` or `budget`, or raise the tree's `cost`.")
+        if objects:
+            raise InputError(f"An allocation by a tree takes no `{min(objects)}`. For more options use `policy_tree`.")
         tree = plan_policy_tree(fit, depth, cost=cost, on=on, outcome=study.roles["Y"]).run()
         return _noted(
             table.assign(arm=tree.predict(new_data).to_numpy()),
