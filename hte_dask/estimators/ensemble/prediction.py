@@ -128,9 +128,13 @@ def _plan_evidence(fit: Fit) -> Plan[tuple[float, float, float]]:
         slope = linear.tidy().iloc[1]
         return slope["estimate"], slope["std_error"], ndtr(-slope["statistic"]) if p_value is None else p_value
 
-    if not fit.predicts_effects:
-        return plan_blp_pred(fit).then(finish)
-    return plan_test_and_blp(fit, {}).then(lambda both: finish(both[1], both[0].p_value))
+    try:
+        if not fit.predicts_effects:
+            return plan_blp_pred(fit).then(finish)
+        return plan_test_and_blp(fit, {}).then(lambda both: finish(both[1], both[0].p_value))
+    except InputError as error:
+        error.add_note("Calibration needs valid held-out rows. calibrate=False (--raw) predicts without it.")
+        raise
 
 
 def _column_names(fits: Sequence[Fit]) -> list[str]:
