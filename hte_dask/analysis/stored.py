@@ -109,7 +109,10 @@ class StoredFit:
         """The store takes the fit's `better`, if it has one, and otherwise the fit takes the store's."""
         if (better := self.study.roles["better"]) is None:
             return self.assuming(**store.preferences())
-        store.prefer({"better": better})
+        try:
+            store.prefer({"better": better})
+        except StoreError as error:
+            warnings.warn(f"{error} So it does not keep better={better!r}.", stacklevel=2)
         return self
 
     def __getstate__(self) -> dict[str, Any]:

@@ -89,7 +89,9 @@ class Store:
         return frames.frame_from_bytes(self.read_data(REVISED)) if exists else None
 
     def preferences(self) -> dict[str, Any]:
-        return json.loads(self.read_data(PREFERENCES)) if "c.0" in disk.names_in(self.path / PREFERENCES) else {}
+        if "c.0" not in disk.names_in(self.path / PREFERENCES):
+            return {}
+        return json.loads(self.read_data(PREFERENCES, "with `better=`"))
 
     def prefer(self, preferences: dict[str, Any]) -> None:
         with suppress(StoreError):
@@ -97,7 +99,7 @@ class Store:
                 return
         self.write_data(PREFERENCES, json.dumps(preferences).encode(), "Roles that change no repetition, as JSON")
 
-    def read_data(self, name: str) -> bytes:
+    def read_data(self, name: str, how: str = "on its original data") -> bytes:
         try:
             data, _ = chunks.read_chunk(
                 f"{self.path}/{name}/c.0", self.header["data"]["bytes"] if name == DATA else None
@@ -107,7 +109,7 @@ class Store:
         except chunks.BadChunk as problem:
             self.require_in_place()
             raise StoreError(
-                f"{self.path / name / 'c.0'} {problem}. Run the analysis again on its original data to repair it."
+                f"{self.path / name / 'c.0'} {problem}. Run the analysis again {how} to repair it."
             ) from None
         return data
 

@@ -64,3 +64,11 @@ def test_what_its_scores_cannot_give_is_refused(data, fit):
         given_fit(data, data.x1, X=X, observational=True)
     with pytest.raises(hd.InputError, match="store_baseline"):
         fit_of(data, **QUICK, store_baseline="none")
+
+
+def test_a_covariate_whose_levels_mostly_decide_the_arm_is_only_a_confounder():
+    rng, data = np.random.default_rng(0), trial(600)
+    level = np.arange(600) // 6
+    d = 1 * (rng.random(600) < np.where(level % 2, 0.93, 0.07))
+    fit = fit_of(data.assign(d=d, level=level), **QUICK, X=[*X, "level"], M=1)
+    assert hd.blp(fit).n_repetitions == 1

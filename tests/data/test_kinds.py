@@ -53,5 +53,7 @@ def test_better_is_kept_in_the_store_and_changes_without_a_refit(frame, tmp_path
     assert hd.open_fit(tmp_path / "s").assuming("higher").study.better == "higher"
     assert hd.append(tmp_path / "s", 1).study.better == "lower"
     assert hd.combine_ensembles(tmp_path / "s", store=tmp_path / "t").study.better == "lower"
+    plain = hd.ensemble_hte("y ~ x1", "d", data=frame, M=1, seed=2, algorithms="lm", r_learner="lm")
+    assert hd.combine_ensembles(plain, tmp_path / "s").study.better == "lower"
     assert hd.open_fit(tmp_path / "t").study.better == "lower"
     assert (tmp_path / "s/ite/c.0.0").stat().st_mtime_ns == written

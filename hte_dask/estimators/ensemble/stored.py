@@ -99,6 +99,10 @@ def combine_ensembles(*fits: Any, store: Location | None = None) -> Fit:
                 f"Fits 1 and {position} ({other.path.name}) are different analyses: {'; '.join(differences)}."
             )
         slots += more
+        if first.study.roles["better"] is None:
+            first = first.assuming(
+                source.study.roles["better"] if isinstance(source, Fit) else other.preferences().get("better")
+            )
     combined = replace(first, slots=join_slots(slots))
     if store is None:
         return combined
