@@ -162,7 +162,8 @@ def _outcomes(studies: list[Study], labels: Labels) -> list[str]:
         sides = [f"{word} is taken as better for {in_words(some)}" for word, some in names.items() if some]
         sentences = [f"There are {len(by_outcome)} outcomes: {'; '.join(sides)}."]
     if study.event is not None:
-        sentences.append(f"The event is {labels(study.roles['event'])}, and other times are censored.")
+        event = labels.names.get(study.roles["event"], f"marked in the column {study.roles['event']}")
+        sentences.append(f"The event is {event}; other times are censored.")
     if study.received is not None:
         sentences.append(
             f"The arms are offers, and not everyone followed theirs ({labels(study.roles['received'])}). Effects are "

@@ -175,7 +175,7 @@ def _sections(tables: list[Any], main: Mapping[str, Any], studies: list[Study]) 
         brief = table.changed(new_notes)
         sections.append(
             {"title": table.heading, "options": _options(table, studies), "table": _html(table)}
-            | {"notes": brief.footnotes, **_plot(table)}
+            | {"notes": [note for note in brief.footnotes if note != getattr(table, "finding", None)], **_plot(table)}
         )
         said |= {note for part in table.parts for note in part.notes if note in of_design or len(note) > _LONG_NOTE}
     return sections
