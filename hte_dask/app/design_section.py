@@ -98,7 +98,7 @@ def _arm_row(study: Study, arm: int) -> dict[str, Any]:
 
 
 def _covariates(study: Study) -> str:
-    return counted(len(study.roles["X"]), "covariate")
+    return counted(len(study.roles["X"]), "covariate") if study.roles["X"] else "no covariates"
 
 
 def _assignment(source: Source, study: Study, rows: Any, labels: Labels) -> list[str]:

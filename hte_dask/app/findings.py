@@ -1,6 +1,7 @@
 """Results in plain words. Every number and verdict comes from a table of the same report."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,13 +48,11 @@ def headline(source: Source | None, main: Mapping[str, Any], further: Sequence[T
     if TEST not in main:
         return "Treatment effects"
     differs = [test.p_value < LEVEL for test in main[TEST].parts]
-    if len(differs) > 1 and any(differs):
-        some = "each" if all(differs) else sum(differs)
-        return f"The effect differs between people in {some} of the {len(differs)} comparisons."
     if any(differs):
-        return "The effect differs between people" + (
-            "." if ranks_well(main["gates"]) else ", but they cannot be ranked well."
-        )
+        count = len(differs)
+        where = f" in {'each' if all(differs) else sum(differs)} of the {count} comparisons" * (count > 1)
+        ranked = any(ranks_well(groups) for groups in compress(main["gates"].parts, differs))
+        return f"The effect differs between people{where}{', but they cannot be ranked well' * (not ranked)}."
     named = [part for table in further for part in table.parts if isinstance(part, SubgroupResult) and part.differing]
     if named or any(getattr(table, "rules", None) for table in further):
         return "The effect seems to differ between some subgroups, but a test of all covariates does not confirm it."
@@ -83,19 +82,19 @@ def table_findings(table: Any, several: bool) -> list[str]:
     found = []
     for part in table.parts:
         kind, _, subject = part.heading.partition(": ")
+        lead, sentence = (
+            f"For the {subject}: " * (several and subject.startswith("effect")),
+            getattr(part, "finding", ""),
+        )
         if hasattr(part, "held_out"):
-            sentence, lead = _average(part, part.study, part.labels), f"By {kind}, for the {subject}"
-        else:
-            sentence, lead = (
-                getattr(part, "finding", ""),
-                f"For the {subject}" * (several and subject.startswith("effect")),
-            )
+            arms = " against ".join(arm_name(part.study, arm, part.labels) for arm in (1, 0))
+            lead, sentence = f"By {kind}, ", _average(part, part.study, part.labels, f" of {arms}")
         if sentence:
-            found.append(f"{lead}: {sentence[0].lower()}{sentence[1:]}" if lead else sentence)
+            found.append(f"{lead}{sentence[0].lower()}{sentence[1:]}" if lead else sentence)
     return found
 
 
-def _average(result: Any, study: Study, labels: Labels) -> str:
+def _average(result: Any, study: Study, labels: Labels, of: str = "") -> str:
     if not isinstance(result, Result):
         return ""
     rows = result.tidy().dropna(subset="estimate").set_index("term")
@@ -104,7 +103,7 @@ def _average(result: Any, study: Study, labels: Labels) -> str:
     row, whom = rows.loc[term], _AVERAGES[term]
     if study.received is not None and term in ("ate", "beta1"):
         whom = " among compliers"
-    sentence = f"The average effect on {outcome_name(study, labels)}{whom} is {_with_interval(row, result)}"
+    sentence = f"The average effect{of} on {outcome_name(study, labels)}{whom} is {_with_interval(row, result)}"
     if (study.binary and study.event is None) or study.roles["survival"] == "probability":
         sentence += f", or {100 * row['estimate']:z.1f} percentage points"
     if not row["conf_low"] > 0 and not row["conf_high"] < 0:
@@ -131,7 +130,7 @@ def _heterogeneity(study: Study, tables: Mapping[str, Any], labels: Labels) -> s
         adjusted = p_in_words(_term(groups, "top-bottom")["p_adjusted"])
         sentences.append(f"Among so many comparisons, that difference could be chance (adjusted {adjusted}).")
     elif differs and not ranked:
-        sentences.append("The predictions are too rough to choose whom to treat.")
+        sentences.append("The predictions are too rough to say who is affected most.")
     elif not ranked:
         sentences.append("Differences may still exist: every value in that interval fits the data.")
     elif not differs:

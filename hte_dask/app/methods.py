@@ -63,7 +63,8 @@ def describe_methods(
     analysing = []
     if source is not None:
         study = source.comparisons[0].study
-        fitting += [*(_ensemble(source, labels) if isinstance(source, StoredFit) else ()), *_design(source, study)]
+        ensemble = _ensemble(source, labels) if isinstance(source, StoredFit) else []
+        fitting = [*ensemble, *fitting, *_design(source, study)]
         analysing += _groups(source, study, main, labels)
     for table in tables:
         analysing.append(_ANALYSES.get(table.request.analysis, "") if table.request else "")

@@ -38,7 +38,8 @@ PLAIN_TERMS = {
 # The places in a title or on an axis where a column is named.
 _LEADS = (
     "ffect of ",
-    "ean of ", "^like ",
+    "ean of ",
+    "^like ",
     "the offer ",
     "moves to ",
     "chance of ",

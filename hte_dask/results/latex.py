@@ -4,6 +4,7 @@ import math
 import re
 import textwrap
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -12,8 +13,9 @@ from hte_dask.base.text import for_latex, with_minus_signs
 
 # The width of that page's text in each size's own em, and its height in lines.
 _WIDTHS = {"normalsize": 32.5, "small": 35.3, "footnotesize": 38.5, "scriptsize": 42.0}
-_LINES = 42
-_LETTERS_IN_A_NOTE_LINE = 80
+_LINES = 37
+_LINE_HEIGHTS = {"normalsize": 1.0, "small": 0.94, "footnotesize": 0.83, "scriptsize": 0.7}
+_LONGEST_NOTE = 800
 _LETTERS_IN_A_HEADING = 56
 _GAP = 0.8
 _NARROWEST_LABEL = 7.0
@@ -43,63 +45,74 @@ class Grid(NamedTuple):
 
 
 class _Panel(NamedTuple):
-    """Some columns at one size. A label column that has to wrap has its width among `wrapped`."""
+    """Some columns at one size, and the width that each may take. The label columns in `wrapped` need more."""
 
-    columns: list[int]
+    widths: dict[int, float]
     size: str
-    wrapped: dict[int, float]
-    stacks_headers: bool = True
+    wrapped: frozenset[int] = frozenset()
+
+    @property
+    def columns(self) -> list[int]:
+        return sorted(self.widths)
 
 
 def latex_table(grid: Grid, caption: str, label: str | None, notes: Sequence[str]) -> str:
     """One float, or several that share a number if the table is too wide or too long for a page."""
     if label is not None and not re.fullmatch(r"[\w:./+-]+", str(label), re.ASCII):
         raise InputError(f"`label` may hold letters, digits and : . / + - _, such as 'tab:gates', not {label!r}.")
-    note = rf"\textit{{Notes:}} {' '.join(map(_breakable, notes))}\par" * bool(notes)
-    note_lines = math.ceil(sum(map(len, notes)) / _LETTERS_IN_A_NOTE_LINE)
-    room = _LINES - math.ceil(len(caption) / 55)
+    room = _LINES - math.ceil(1.1 * _width(f"Table 10: {caption}") / _WIDTHS["normalsize"])
     floats: list[list[str]] = [[]]
-    left = room
+    left: float = room
     for panel in _panels(grid):
         for rows, height in _pages(grid, panel, room):
             if height > left:
                 floats, left = [*floats, []], room
             floats[-1] += _tabular(grid, panel, rows)
             left -= height
-    fits = 0.85 * note_lines <= left
-    floats[-1] += [rf"{{\footnotesize\raggedright {note}}}"] * bool(note and fits)
+    # Notes stay in the floats, since running text would part from its table.
+    sentences = [
+        part for note in notes for part in textwrap.wrap(note, _LONGEST_NOTE, break_on_hyphens=False)
+    ]
+    below: list[list[str]] = [[] for _ in floats]
+    spare = left
+    for at, sentence in enumerate(sentences):
+        if (height := _LINE_HEIGHTS["footnotesize"] * _width(sentence) / _WIDTHS["footnotesize"] * 1.08) > spare - 1:
+            floats, below, spare = [*floats, []], [*below, []], room
+        below[-1].append(r"\textit{Notes:} " * (not at) + _breakable(sentence))
+        spare -= height
+    for body, own in zip(floats, below, strict=True):
+        body += [rf"{{\footnotesize\raggedright {' '.join(own)}\par}}"] * bool(own)
     lines = []
     for at, body in enumerate(floats):
         heading = rf"\caption{{{_breakable(caption)}}}" + rf"\label{{{label}}}" * (label is not None)
         heading = r"\tablename~\thetable{} (continued)\par" if at else heading
         lines += [r"\begin{table}[htbp]", r"\centering\sloppy", heading, r"\smallskip", *body, r"\end{table}"]
-    lines += [rf"{{\footnotesize\raggedright {note}}}"] * bool(note and not fits)
     return "\n".join(lines) + "\n"
 
 
 def _panels(grid: Grid) -> list[_Panel]:
     """All columns together if they fit; otherwise as many numbers at a time as fit beside the leading labels."""
-    whole = [max(map(_width, column)) for column in zip(grid.header, *grid.rows, strict=True)]
-    if sum(whole) + _GAP * (len(whole) - 1) <= _WIDTHS["normalsize"]:
-        return [_Panel(list(range(len(whole))), "normalsize", {}, stacks_headers=False)]
     n_leading = next((at for at, is_label in enumerate(grid.left) if not is_label), 1)
     leading, rest = list(range(n_leading)), list(range(n_leading, len(grid.header)))
-    widths = [
-        max(map(_width, [*(grid.header[at].split() or [""]), *(row[at] for row in grid.rows)]))
-        for at in range(len(grid.header))
+    needed = [
+        max(map(_width, ["", *name.split(" "), *cells])) for name, *cells in zip(grid.header, *grid.rows, strict=True)
     ]
 
     def fitted(columns: list[int], size: str, narrowest: float) -> _Panel | None:
-        labels = sorted((at for at in columns if grid.left[at]), key=widths.__getitem__)
-        room = _WIDTHS[size] - _GAP * (len(columns) - 1) - sum(widths[at] for at in columns if at not in labels)
-        wrapped = {}
-        for done, at in enumerate(labels):
-            if (share := room / (len(labels) - done)) < widths[at]:
-                wrapped[at] = share
-            room -= min(share, widths[at])
-        return (
-            _Panel(columns, size, wrapped) if room > -1e-9 and min(wrapped.values(), default=99) >= narrowest else None
-        )
+        widths = {at: needed[at] for at in columns if not grid.left[at]}
+        room = _WIDTHS[size] - _GAP * (len(columns) - 1) - sum(widths.values())
+        for at in sorted(set(columns) - widths.keys(), key=needed.__getitem__):
+            widths[at] = min(needed[at], room / (len(columns) - len(widths)))
+            room -= widths[at]
+        wrapped = frozenset(at for at in columns if widths[at] < needed[at])
+        if room < -1e-9 or any(widths[at] < narrowest for at in wrapped):
+            return None
+        # What is left goes to the headers, first to those that it spares a second line.
+        wishes = {at: max(_width(grid.header[at]) - widths[at], 0) for at in columns}
+        for done, at in enumerate(sorted(columns, key=wishes.__getitem__)):
+            extra = min(wishes[at], room / (len(columns) - done))
+            widths[at], room = widths[at] + extra, room - extra
+        return _Panel(widths, size, wrapped)
 
     def best(columns: list[int]) -> _Panel | None:
         tries = [(size, 16.0) for size in ("normalsize", "small", "footnotesize")]
@@ -112,18 +125,19 @@ def _panels(grid: Grid) -> list[_Panel]:
         if all(panels):
             return list(filter(None, panels))
     columns = leading + rest
-    return [best(columns) or fitted(columns, "scriptsize", 1) or _Panel(columns, "scriptsize", {})]
+    return [best(columns) or fitted(columns, "scriptsize", 1) or _Panel(dict(enumerate(needed)), "scriptsize")]
 
 
-def _pages(grid: Grid, panel: _Panel, room: int) -> list[tuple[list[int], int]]:
+def _pages(grid: Grid, panel: _Panel, room: float) -> list[tuple[list[int], float]]:
     """The rows of each page, and the lines that they take with their header."""
-    header = 2 + max(len(_header_lines(grid, panel, at)) for at in panel.columns)
-    pages: list[tuple[list[int], int]] = [([], header)]
+    line = _LINE_HEIGHTS[panel.size]
+    header = 1.5 + line * max(len(_lines(grid.header[at], width)) for at, width in panel.widths.items())
+    pages: list[tuple[list[int], float]] = [([], header)]
     for number, row in enumerate(grid.rows):
         # Words do not fill their lines.
-        lines = max([1, *(math.ceil(1.25 * _width(row[at]) / width) for at, width in panel.wrapped.items())])
-        lines += math.ceil(len(grid.headings.get(number, "")) / _LETTERS_IN_A_HEADING) * 4 // 3
-        if pages[-1][0] and pages[-1][1] + lines >= room and number not in grid.joined:
+        lines = line * max([1, *(math.ceil(1.25 * _width(row[at]) / panel.widths[at]) for at in panel.wrapped)])
+        lines += (line + 0.25) * math.ceil(len(grid.headings.get(number, "")) / _LETTERS_IN_A_HEADING)
+        if pages[-1][0] and pages[-1][1] + lines > room - 2 and number not in grid.joined:
             pages.append(([], header))
         pages[-1] = ([*pages[-1][0], number], pages[-1][1] + lines)
     return pages
@@ -131,14 +145,7 @@ def _pages(grid: Grid, panel: _Panel, room: int) -> list[tuple[list[int], int]]:
 
 def _tabular(grid: Grid, panel: _Panel, rows: list[int]) -> list[str]:
     def kind(at: int) -> str:
-        return f"p{{{panel.wrapped[at]:.2f}em}}" if at in panel.wrapped else "l" if grid.left[at] else "r"
-
-    def heading(at: int) -> str:
-        lines = list(map(for_latex, _header_lines(grid, panel, at)))
-        if len(lines) < 2:
-            return "".join(lines)
-        stacked = r"\\".join(lines)
-        return rf"\begin{{tabular}}[b]{{@{{}}{'l' if grid.left[at] else 'r'}@{{}}}}{stacked}\end{{tabular}}"
+        return f"p{{{panel.widths[at]:.2f}em}}" if at in panel.wrapped else "l" if grid.left[at] else "r"
 
     def cell(row: list[str], at: int) -> str:
         if at in panel.wrapped:
@@ -162,7 +169,7 @@ def _tabular(grid: Grid, panel: _Panel, rows: list[int]) -> list[str]:
         rf"{{\{panel.size}\setlength{{\tabcolsep}}{{{_GAP / 2}em}}",
         rf"\begin{{tabular}}{{@{{}}{''.join(map(kind, panel.columns))}@{{}}}}",
         r"\hline\noalign{\smallskip}",
-        " & ".join(map(heading, panel.columns)) + r" \\",
+        *_header(grid, panel),
         r"\noalign{\smallskip}\hline\noalign{\smallskip}",
         *(line for number in rows for line in lines_of(number)),
         r"\noalign{\smallskip}\hline",
@@ -170,15 +177,32 @@ def _tabular(grid: Grid, panel: _Panel, rows: list[int]) -> list[str]:
     ]
 
 
-def _header_lines(grid: Grid, panel: _Panel, at: int) -> list[str]:
-    """A heading is no wider than its column's cells or its own longest word."""
-    if not panel.stacks_headers:
-        return [grid.header[at]]
-    words = grid.header[at].split()
-    widest = panel.wrapped.get(at) or max(map(_width, ["", *words, *(row[at] for row in grid.rows)]))
+def _header(grid: Grid, panel: _Panel) -> list[str]:
+    """Neighbours such as "Income: cash" and "Income: food" share a line above them."""
+    split = {at: grid.header[at].partition(": ") for at in panel.columns}
+    spans = [(name, list(own)) for name, own in groupby(panel.columns, lambda at: split[at][0] * bool(split[at][1]))]
+    names, above = dict(enumerate(grid.header)), []
+    if any(name and len(own) > 1 for name, own in spans):
+        names |= {at: rest for at, (_, colon, rest) in split.items() if colon}
+        for name, own in spans:
+            width = sum(panel.widths[at] for at in own) + _GAP * (len(own) - 1)
+            # The table's outer columns have no margin.
+            kind = "@{}" * (own[0] == panel.columns[0]) + "c" + "@{}" * (own[-1] == panel.columns[-1])
+            above.append(rf"\multicolumn{{{len(own)}}}{{{kind}}}{{{_stacked(name, width, 'c')}}}")
+    below = [_stacked(names[at], panel.widths[at], "l" if grid.left[at] else "r") for at in panel.columns]
+    return [" & ".join(cells) + r" \\" for cells in (above, below) if cells]
+
+
+def _stacked(text: str, width: float, side: str) -> str:
+    lines = list(map(for_latex, _lines(text, width)))
+    inside = r"\\".join(lines)
+    return inside if len(lines) < 2 else rf"\begin{{tabular}}[b]{{@{{}}{side}@{{}}}}{inside}\end{{tabular}}"
+
+
+def _lines(text: str, width: float) -> list[str]:
     lines: list[str] = []
-    for word in words:
-        if lines and _width(f"{lines[-1]} {word}") <= widest:
+    for word in text.split(" "):
+        if lines and _width(f"{lines[-1]} {word}") <= width + 1e-9:
             lines[-1] += f" {word}"
         else:
             lines.append(word)

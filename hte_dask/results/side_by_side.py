@@ -13,7 +13,7 @@ from hte_dask.base.errors import InputError, listing, unknown_name
 from hte_dask.base.text import in_words
 from hte_dask.results.labels import Labels
 from hte_dask.results.latex import Grid
-from hte_dask.results.remarks import attributed
+from hte_dask.results.remarks import attributed, merged
 from hte_dask.results.result import Result
 from hte_dask.results.style import current_style
 from hte_dask.results.table import Table, format_cells
@@ -57,7 +57,7 @@ class SideBySide(Table):
         kinds = zip(self.below, _BRACKETS, strict=False)
         meaning = in_words([f"{_BELOW[name].format(self.interval)} in {kind} brackets" for name, kind in kinds])
         stars = " * p < 0.1, ** p < 0.05, *** p < 0.01." * self.stars
-        notes = attributed(self._keys, [result.footnotes for result in self.results])
+        notes = merged(self._keys, [result.footnotes for result in self.results])
         return (f"Estimates, with {meaning}.{stars}", *self.notes, *notes)
 
     @property

@@ -11,7 +11,7 @@ from hte_dask.base.arrays import Floats, Ints
 from hte_dask.base.errors import InputError, listing
 from hte_dask.data.values import label_key, label_text
 from hte_dask.results.latex import Grid
-from hte_dask.results.remarks import attributed
+from hte_dask.results.remarks import attributed, merged
 from hte_dask.results.result import Result
 from hte_dask.results.table import FIGURE_SIZE, Table
 from hte_dask.stats.design import Design
@@ -129,7 +129,7 @@ class Stacked(Table):
     def footnotes(self) -> tuple[str, ...]:
         shown = "p adjusted" in self.results[0].display()
         method = [note for note in self.notes if note.startswith(_ADJUSTED) and shown]
-        return (*method, *attributed(self._labelled_keys, [result.footnotes for result in self.results]))
+        return (*method, *merged(self._labelled_keys, [result.footnotes for result in self.results]))
 
     @property
     def figure_size(self) -> tuple[float, float]:

@@ -190,7 +190,8 @@ class Table:
 
     def formal_header(self, name: str) -> str:
         """A column's name as a paper prints it."""
-        name = name.replace("std error", "std. error").replace("top-bottom", "top − bottom")
+        name = name.replace("std error", "std. error").replace("take up", "take-up")
+        name = re.sub("-(?=bottom$|all$)", "\N{NO-BREAK SPACE}− ", name)
         return name if name.startswith("p ") else name[:1].upper() + name[1:]
 
     def grid(self, digits: int | None = None) -> Grid:

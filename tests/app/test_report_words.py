@@ -92,7 +92,7 @@ def test_a_drug_that_prevents_a_bad_event_is_recommended(read):
     text = read(fit_of(data, better="lower", **LINEAR))
     finding = section(text, "Findings", "Caution")
     assert "Since lower is taken as better, that is a benefit" in finding and "percentage points" in finding
-    assert "treating everyone" in finding and finding.count("lower") >= 2
+    assert "treating everyone" in finding and finding.lower().count("lower") >= 2
 
 
 def test_a_share_is_worded_as_one(read):

@@ -99,9 +99,9 @@ def awkward_tables(rng):
     def words(most):
         return "".join(rng.choice(letters, rng.integers(1, most)))
 
-    for n_rows, n_numbers in [(3, 1), (5, 4), (12, 7), (130, 3), (30, 16), (4, 6)]:
+    for n_rows, n_numbers in [(3, 1), (5, 4), (12, 7), (130, 3), (90, 1), (30, 16), (4, 6)]:
         numbers = {f"column_{at}": rng.normal(size=n_rows) * 10.0 ** rng.integers(-6, 9) for at in range(n_numbers)}
-        names = {"term": [words(90) for _ in range(n_rows)]}
+        names = {"term": [words(90 if n_numbers > 1 else 9) for _ in range(n_rows)]}
         frame = pd.DataFrame(names | numbers | ({"shape": [words(40)] * n_rows} if n_rows < 6 else {}))
         yield Table(title=words(200), frame=frame, notes=tuple(words(300) for _ in range(n_rows // 2)))
 
@@ -110,7 +110,9 @@ def awkward_tables(rng):
 def test_latex_compiles_and_fits_the_page(points, fit, results, tmp_path):
     if shutil.which("pdflatex") is None:
         pytest.skip("needs pdflatex on the PATH")
-    wide = side_by_side({f"Specification with controls {at}": results[2] for at in range(9)}, below="interval")
+    wide = side_by_side(
+        {f"Outcome number {at // 3}: with controls {at}": results[2] for at in range(9)}, below="interval"
+    )
     tables = [*results, wide, hd.heterogeneity_test(fit), *awkward_tables(np.random.default_rng(points))]
     body = "".join(table.to_latex(label=f"t:{at}") + "\\clearpage\n" for at, table in enumerate(tables))
     (tmp_path / "a.tex").write_text(rf"\documentclass[{points}pt]{{article}}\begin{{document}}{body}\end{{document}}")
@@ -153,3 +155,12 @@ def test_an_unbounded_interval_is_drawn_to_the_edge_with_an_arrow():
         assert np.isinf(result.tidy()["conf_high"]).any() and r"$\infty$" in result.to_latex()
         ax = result.plot(Figure().subplots())
         assert {"^", ">"} & {line.get_marker() for line in ax.lines} and np.isfinite(ax.dataLim.bounds).all()
+
+
+def test_notes_that_differ_in_their_figures_are_said_once(fit):
+    some = hd.blp(fit, subset=np.arange(600) < 450), hd.blp(fit, subset=np.arange(600) < 300)
+    notes = side_by_side(*some).footnotes
+    assert "Trained on all 600 rows; analysed 450 / 300 (a subset)." in notes
+    assert "[(2)] Trained on all 600 rows; analysed 600 (all)." in " ".join(
+        side_by_side(some[0], hd.blp(fit)).footnotes
+    )
