@@ -70,9 +70,7 @@ def latex_table(grid: Grid, caption: str, label: str | None, notes: Sequence[str
             floats[-1] += _tabular(grid, panel, rows)
             left -= height
     # Notes stay in the floats, since running text would part from its table.
-    sentences = [
-        part for note in notes for part in textwrap.wrap(note, _LONGEST_NOTE, break_on_hyphens=False)
-    ]
+    sentences = [part for note in notes for part in textwrap.wrap(note, _LONGEST_NOTE, break_on_hyphens=False)]
     below: list[list[str]] = [[] for _ in floats]
     spare = left
     for at, sentence in enumerate(sentences):

@@ -7,6 +7,7 @@ import subprocess
 
 import numpy as np
 import pandas as pd
+import pyreadstat
 import pytest
 from matplotlib.figure import Figure
 from trials import X, given_fit, trial
@@ -66,18 +67,21 @@ def test_contrasts_have_no_control_mean(fit):
     assert means.index[means.isna()].tolist() == ["top-bottom", "top-all"] and "n/a" not in repr(result)
 
 
-def test_a_files_labels_are_shown_and_tidy_keeps_the_names(tmp_path):
-    labels = {"y": "Income, $", "d": "Grant", "x1": "Age", "x2": "Score", "x3": "Score", "all": "Unrelated"}
-    data = trial().assign(all=1, sex=[0, 1] * 150)
-    data.to_stata(tmp_path / "t.dta", write_index=False, variable_labels=labels | {"sex": "Sex"})
-    fit = given_fit(hd.read_data(tmp_path / "t.dta"), data["x1"], X=X)
+@pytest.mark.parametrize("ending", ["dta", "sav"])
+def test_a_files_labels_are_shown_and_tidy_keeps_the_names(tmp_path, ending):
+    labels = {"y": "Income, $", "d": "Grant", "x1": "Age", "x2": "Score", "x3": "Score", "att": "Unrelated"}
+    data = trial().assign(att=1, sex=[0, 1] * 150)
+    path = tmp_path / f"t.{ending}"
+    getattr(pyreadstat, f"write_{ending}")(data, path, column_labels=labels | {"sex": "Sex"})
+    fit = given_fit(hd.read_data(path), data["x1"], X=X)
     for source in (fit, fit.store):
         groups, who = hd.gates(source), hd.clan(source)
-        assert "effect of Grant on Income, $, by" in repr(groups) and "Unrelated" not in repr(groups)
+        assert "effect of Grant on Income, $, by" in repr(groups)
         assert r"Effect of Grant on Income, \$" in drawn(groups)[0] and "Age" in drawn(who)[0]
         assert all(f"\n{name} " in repr(who) for name in ("Age", "Score (x2)", "Score (x3)"))
         assert who.tidy()["variable"].unique().tolist() == X
-    assert "Income, $" in repr(hd.tmle("y", "d", X, tmp_path / "t.dta", library=["lm"], cv_folds=2, progress=False))
+    printed = repr(hd.tmle("y", "d", X, path, library=["lm"], cv_folds=2, progress=False))
+    assert "Income, $" in printed and "Unrelated" not in printed
     own = hd.subgroups(fit, "sex").with_labels({"sex=1": "Women", "d=1": "cash", "d=0": "nothing", "y": "Pay"})
     assert "effect of Grant (cash against nothing) on Pay, by Sex" in repr(own) and "Women" in own.to_latex()
 
