@@ -56,11 +56,6 @@ def describe(
     return _with(frame, variable_labels=descriptions, value_labels=pairs)
 
 
-def variable_label(column: pd.Series) -> str:
-    """The file's description of the column; empty if it has none."""
-    return _part(column, "variable_labels").get(column.name, "")
-
-
 def variable_labels(frame: pd.DataFrame) -> dict[str, str]:
     """The file's description of each column that has one."""
     return {name: label for name, label in _part(frame, "variable_labels").items() if label and name in frame.columns}

@@ -38,6 +38,7 @@ PLAIN_TERMS = {
 # The places in a title or on an axis where a column is named.
 _LEADS = (
     "ffect of ",
+    "ffects of ",
     "ean of ",
     "^like ",
     "the offer ",
@@ -53,6 +54,7 @@ _LEADS = (
 )
 _BEFORE = r"(?:^(?=\S+ up to )|" + "|".join(f"(?<={lead})" for lead in _LEADS) + ")"
 _ARMS = re.compile(r"\(([^()]+) against ([^()]+)\)")
+_CONDITION = re.compile(r"(\S+)( (?:[<>!=]?=|[<>]|(?:not )?in|is) .*)")
 _REMARK = re.compile(r"(.+?)( \(.*| is missing)")
 _AFTER = r"(?=$|[,?:]| on | \(| differ| per | moves | up to | > )"
 
@@ -80,6 +82,10 @@ class Labels:
 
     def __call__(self, text: str) -> str:
         """The label of a name or a level, or a title with the labels of the columns that it names."""
+        if text not in self.names and all(map(_CONDITION.fullmatch, conditions := text.split(" & "))):
+            return " & ".join(
+                _CONDITION.sub(lambda found: self.names.get(found[1], found[1]) + found[2], each) for each in conditions
+            )
         name, is_level, level = text.partition("=")
         if is_level and (name in self.names or text in self.names):
             return f"{self.names.get(name, name)}: {self.level(name, level)}"

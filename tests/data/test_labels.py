@@ -202,7 +202,7 @@ def test_values_that_spss_declares_missing(tmp_path):
     pyreadstat.write_sav(frame, path, missing_ranges=ranges, column_labels={"v": "Visits"})
     data = hd.read_data(path)
     assert set(data["v"].dropna()) == {1} and values.labels_of(data["text"])[1] == ["a", "b"]
-    assert codebook.variable_label(data["v"]) == "Visits"
+    assert codebook.variable_labels(data)["v"] == "Visits"
 
 
 def test_new_rows_may_give_codes_for_labels(tmp_path):

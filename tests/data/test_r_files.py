@@ -45,7 +45,7 @@ def test_columns_of_known_classes(classes):
     for name, expected in LEVELS.items():
         codes, labels = values.ordered_levels(classes[name])
         assert (codes.tolist(), labels) == expected
-    assert codebook.variable_label(classes["works"]) == "Has a job"
+    assert codebook.variable_labels(classes)["works"] == "Has a job"
     assert codebook.value_labels(classes["works"]) == {1: "Yes", 2: "No"}
 
 
@@ -97,5 +97,5 @@ def test_a_file_cut_short_anywhere(tmp_path):
 
 def test_a_sas_file():
     data = hd.read_data(FILES / "trial.sas7bdat")
-    assert data["y"].tolist() == [1.5, 2, 0.25, 4] and codebook.variable_label(data["y"]) == "Income"
+    assert data["y"].tolist() == [1.5, 2, 0.25, 4] and codebook.variable_labels(data)["y"] == "Income"
     assert data["date"][1] == pd.Timestamp("1970-01-02")

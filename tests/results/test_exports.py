@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from trials import X, given_fit, trial
 
 import hte_dask as hd
+from hte_dask.results.labels import Labels
 from hte_dask.results.side_by_side import shared_title, side_by_side
 from hte_dask.results.table import Table
 
@@ -168,3 +169,17 @@ def test_notes_that_differ_in_their_figures_are_said_once(fit):
     assert "[(2)] Trained on all 600 rows; analysed 600 (all)." in " ".join(
         side_by_side(some[0], hd.blp(fit)).footnotes
     )
+
+
+@pytest.mark.parametrize(
+    ("text", "labelled"),
+    [
+        ("age > 30 & of <= 2", "Age > 30 & Orders <= 2"),
+        ("site=a", "site: Alpha"),
+        ("age is missing", "Age is missing"),
+        ("GATES: effect of of on age, by predicted effect", "GATES: effect of Orders on Age, by predicted effect"),
+        ("Curve: effect of d on wage, by age", "Curve: effect of d on wage, by Age"),
+    ],
+)
+def test_labels_replace_names_and_no_other_words(text, labelled):
+    assert Labels({"age": "Age", "of": "Orders", "effect": "Wrong", "site=a": "Alpha"})(text) == labelled
