@@ -11,7 +11,7 @@ os.environ.setdefault("MPLBACKEND", "Agg")
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("slow") and not os.environ.get("HTE_DASK_TEST_SLOW"):
-        pytest.skip("waits out real timeouts; set HTE_DASK_TEST_SLOW=1")
+        pytest.skip("takes long; set HTE_DASK_TEST_SLOW=1")
 
 
 @pytest.fixture(scope="session")
