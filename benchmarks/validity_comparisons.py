@@ -27,6 +27,15 @@ CELLS = {
 }
 
 
+def best_possible(data):
+    """Two-stage least squares that knows the untreated outcome. Its error is what these draws hold by themselves."""
+    if "received" not in data:
+        return np.nan
+    known = np.column_stack([np.ones(len(data)), data["x2"] + data["x1"] * data["x2"] / 2])
+    offered, received = (np.column_stack([data[name], known]) for name in ("d", "received"))
+    return np.linalg.solve(offered.T @ received, offered.T @ data["y"])[0]
+
+
 def one_trial(name, data, options, truth):
     fit = getattr(hd, name)(D="d", X=X, data=data, n_cores=1, progress=False, **options)
     tables = hd.summary(fit).tables
@@ -41,6 +50,7 @@ def one_trial(name, data, options, truth):
     return {
         "error": rows["estimate"].mean() - truth,
         "std_error": rows["std_error"].mean(),
+        "best": best_possible(data) - truth,
         "covers": ((rows["conf_low"] <= truth) & (truth <= rows["conf_high"])).mean(),
         **rates,
     }
@@ -72,7 +82,8 @@ def main():
         # A ratio with a weak denominator has no mean, so the median stands beside it.
         error, scale = found["error"], found["std_error"].median()
         bias = f"bias {error.mean() / scale:.2f} ({error.sem() / scale:.2f}) SE, median {error.median() / scale:.2f}"
-        rates = found.iloc[:, 2:].astype(float).agg(["mean", "sem"]).T * 100
+        bias += f", at best {found['best'].mean() / scale:.2f}" * ("received" in design)
+        rates = found.iloc[:, 3:].astype(float).agg(["mean", "sem"]).T * 100
         shown = " | ".join(f"{name} {rate:.1f} ({noise:.1f})" for name, rate, noise in rates.itertuples())
         print(f"{cell}, {options.estimator} | {bias} | {shown}", flush=True)
 
