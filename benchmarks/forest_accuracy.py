@@ -1,4 +1,4 @@
-"""Error and coverage of 95% intervals at fresh points: our forests, matching and grf, on the same draws."""
+"""Error, coverage and score of 95% intervals at fresh points: our forests, matching, grf and BART, on the same draws."""
 
 import argparse
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from forest_designs import DESIGNS, draw
+from measure import interval_score
 from peers import run_r
 from sklearn.neighbors import NearestNeighbors
 
@@ -13,12 +14,13 @@ import hte_dask as hd
 
 FORESTS = {
     "default": {},
-    "unrefined": {"refine": False},
-    "jackknife": {"variance": "jackknife"},
+    "alone": {"boost": False},
+    "unrefined": {"boost": False, "refine": False},
+    "jackknife": {"boost": False, "variance": "jackknife"},
     "double-sample": {"orthogonalize": False},
     "propensity": {"split": "propensity"},
 }
-METHODS = [*FORESTS, "10-nn", "100-nn", "grf"]
+METHODS = [*FORESTS, "10-nn", "100-nn", "grf", "bart"]
 
 
 def matching(sample, k):
@@ -32,15 +34,19 @@ def matching(sample, k):
 
 
 def estimate(method, sample, cache):
-    if method == "grf":
-        inputs = {"X": sample.X, "Y": sample.y, "W": sample.d, "X_new": sample.X_new, "clusters": None}
-        found = run_r(Path(__file__).with_name("forest_grf.R"), cache=cache, **inputs, n_trees=2000)
+    """The effects and their intervals."""
+    inputs = {"X": sample.X, "Y": sample.y, "W": sample.d, "X_new": sample.X_new, "cache": cache}
+    if method == "bart":
+        found = run_r(Path(__file__).with_name("effects_bart.R"), **inputs)
+    elif method == "grf":
+        found = run_r(Path(__file__).with_name("forest_grf.R"), **inputs, clusters=None, n_trees=2000)
     elif method in FORESTS:
         forest = hd.CausalForest(seed=1, n_jobs=1, **FORESTS[method]).fit(sample.X, sample.y, sample.d)
         found = forest.predict_interval(sample.X_new)
     else:
-        return matching(sample, int(method.removesuffix("-nn")))
-    return found["estimate"], found["std_error"]
+        effect, std_error = matching(sample, int(method.removesuffix("-nn")))
+        return effect, effect - 1.96 * std_error, effect + 1.96 * std_error
+    return found["estimate"], found["conf_low"], found["conf_high"]
 
 
 def main():
@@ -49,7 +55,7 @@ def main():
     parser.add_argument("--covariates", nargs="+", type=int, default=[2, 8, 20])
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     parser.add_argument("--draws", type=int, default=5, help="four times as many for the confounded design")
-    parser.add_argument("--cache", help="a folder that keeps grf's results between runs")
+    parser.add_argument("--cache", help="a folder that keeps R's results between runs")
     options = parser.parse_args()
     rows = []
     for design in options.designs:
@@ -57,11 +63,11 @@ def main():
             for number in range(options.draws * (4 if design == "confounded" else 1)):
                 sample = draw(design, n_covariates, number)
                 for method in options.methods:
-                    effect, std_error = estimate(method, sample, options.cache)
-                    error = np.abs(effect - sample.effect_new)
-                    rows.append((design, n_covariates, method, np.mean(error**2), np.mean(error < 1.96 * std_error)))
-    table = pd.DataFrame(rows, columns=["design", "d", "method", "mean squared error", "coverage"])
-    for measure, digits in (("mean squared error", 4), ("coverage", 3)):
+                    effect, low, high = estimate(method, sample, options.cache)
+                    error = np.mean((effect - sample.effect_new) ** 2)
+                    rows.append((design, n_covariates, method, error, *interval_score(low, high, sample.effect_new)))
+    table = pd.DataFrame(rows, columns=["design", "d", "method", "mean squared error", "coverage", "interval score"])
+    for measure, digits in (("mean squared error", 4), ("coverage", 3), ("interval score", 3)):
         means = table.pivot_table(measure, ["design", "d"], "method", sort=False)
         print(f"\n{measure}\n{means.round(digits).to_string()}")
 

@@ -7,6 +7,8 @@ seconds <- cpu_seconds({
 give(
   estimate = predicted$predictions,
   std_error = sqrt(predicted$variance.estimates),
+  conf_low = predicted$predictions - 1.96 * sqrt(predicted$variance.estimates),
+  conf_high = predicted$predictions + 1.96 * sqrt(predicted$variance.estimates),
   ate = average_treatment_effect(forest),
   att = average_treatment_effect(forest, target.sample = "treated"),
   seconds = seconds

@@ -5,6 +5,8 @@ import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
 
+import numpy as np
+
 
 def timed(function, *arguments, clock=time.perf_counter, **options):
     """Seconds and the result."""
@@ -22,3 +24,9 @@ def in_fresh_process(function, *arguments):
 def _with_peak(function, *arguments):
     result = function(*arguments)
     return result, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def interval_score(low, high, truth):
+    """The coverage of 95% intervals, and their mean width plus 40 times any miss (Gneiting and Raftery 2007)."""
+    misses = np.maximum(low - truth, 0) + np.maximum(truth - high, 0)
+    return np.mean(misses == 0), np.mean(high - low + 40 * misses)
