@@ -1,6 +1,6 @@
 """Families of outcomes and effects, from no heterogeneity to strong, each with 500 fresh rows to predict.
 
-The first four are modelled on Nie and Wager (2021) and on Hahn, Murray and Carvalho (2020), and the fifth on Hill (2011).
+The first three follow Nie and Wager's setups, the fourth Hahn, Murray and Carvalho's, and the fifth Hill's surface B.
 The last two use the covariates of Job Corps, and need $HTE_DASK_DATA.
 """
 

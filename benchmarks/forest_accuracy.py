@@ -1,4 +1,4 @@
-"""Error, coverage and score of 95% intervals at fresh points: our forests, matching, grf and BART, on the same draws."""
+"""Error, coverage and score of 95% intervals at fresh points: our forests, matching, grf and BART, draw by draw."""
 
 import argparse
 from pathlib import Path

@@ -27,6 +27,6 @@ def _with_peak(function, *arguments):
 
 
 def interval_score(low, high, truth):
-    """The coverage of 95% intervals, and their mean width plus 40 times any miss (Gneiting and Raftery 2007)."""
+    """The coverage of 95% intervals, and their mean width plus 40 times any miss."""
     misses = np.maximum(low - truth, 0) + np.maximum(truth - high, 0)
     return np.mean(misses == 0), np.mean(high - low + 40 * misses)

@@ -25,11 +25,11 @@ CASES = {
     "tmle, clusters": (hd.tmle, {"clustered": True}, {"se_cluster_id": "cluster"}),
     "tmle, binary, clusters": (hd.tmle, {"binary": True, "clustered": True}, {"se_cluster_id": "cluster"}),
     "aipw": (hd.tmle, {}, {"estimator": "aipw"}),
-    "tmle, outcome model wrong": (hd.tmle, {}, {"library": "glm", "propensity_library": "default"}),
+    "tmle, outcome model wrong": (hd.tmle, {}, {"library": "glm", "propensity_library": "eltmle"}),
     "tmle, outcome model wrong, 20,000 rows": (
         hd.tmle,
         {"n": 20_000},
-        {"library": "glm", "propensity_library": "default"},
+        {"library": "glm", "propensity_library": "eltmle"},
     ),
     "tmle, outcome model wrong, the true propensity model alone": (
         hd.tmle,
@@ -39,7 +39,7 @@ CASES = {
     "tmle, propensity model wrong": (hd.tmle, {}, {"propensity_library": "glm"}),
     "tmle, both wrong": (hd.tmle, {}, {"library": "glm"}),
     "cate, lm on the true terms": (hd.cate, {}, {"algorithm": "lm", "X": [*X, "x1_x3", "x2_squared"]}),
-    "cate, xgboost": (hd.cate, {}, {"metalearner": "t"}),
+    "cate": (hd.cate, {}, {}),
 }
 
 

@@ -1,6 +1,6 @@
 """The sharp part of a surface: products of lines, steps and hinges, chosen one at a time.
 
-As in Friedman's (1991) adaptive regression splines, a new term is an old one times one more factor, and all
+As in adaptive regression splines, a new term is an old one times one more factor, and all
 coefficients are fitted anew after each. For one such term, trees would need a hundred small and noisy steps.
 """
 

@@ -76,9 +76,7 @@ def test_targeting_matches_r(outcome, monkeypatch):
 def test_cattaneo_matches_eltmle(real_data, cross_fit):
     data = hd.read_data(real_data("cattaneo2.dta"))
     covariates = ["mage", "medu", "prenatal", "mmarried"]
-    weight, low = (
-        table(fit(data, y, "mbsmoke", covariates, cross_fit=cross_fit, library="eltmle")) for y in ("bweight", "lbw")
-    )
+    weight, low = (table(fit(data, y, "mbsmoke", covariates, cross_fit=cross_fit)) for y in ("bweight", "lbw"))
     for row, estimate, std_error in ((weight.loc["ate"], -230.0, 24.5), (low.loc["ate"], 0.0523, 0.0122)):
         assert row.estimate == pytest.approx(estimate, abs=std_error / 5)
         assert row.std_error == pytest.approx(std_error, rel=0.05)
