@@ -1,8 +1,7 @@
 """The learners that need no outside library, so a default run never imports scikit-learn."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
-from typing import NamedTuple
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -19,18 +18,10 @@ from hte_dask.stats.shrinkage import adaptive_ridge
 _LOGISTIC_RIDGE = 1e-3
 
 
-class _Trees(NamedTuple):
-    """A forest of n rows grows `factor` √n trees, within limits, unless told otherwise.
-
-    A tree's Monte Carlo variance hardly depends on n, while the forest's squared error falls about as 1 / √n.
-    """
-
-    factor: int
-    fewest: int
-    most: int
-
-
-_OUTCOME_TREES, _EFFECT_TREES = _Trees(3, 64, 400), _Trees(6, 100, 800)
+# A forest's Monte Carlo variance goes as 1 / (trees times leaf size), and its squared error about as 1 / √n. So unless
+# `n_trees` is given, the trees are these multiples of √n up to `_FULL_GROWN` rows, and from there on the leaves grow.
+_OUTCOME_TREES, _EFFECT_TREES = 3, 6
+_YOUNGEST, _FULL_GROWN = 400, 2500
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,7 +80,7 @@ class ForestLearner(Learner):
             residuals.y,
             w_residual,
             X_query,
-            settings=self._settings(residuals, _EFFECT_TREES, self.copies),
+            settings=self._settings(residuals, _EFFECT_TREES / np.clip(self.copies, 1, 2)),
             seed=seed,
             weights=residuals.weights,
             clusters=residuals.units,
@@ -103,9 +94,14 @@ class ForestLearner(Learner):
         assert out_of_bag is not None
         return query, out_of_bag
 
-    def _settings(self, sample: Sample, trees: _Trees, copies: int = 1) -> ForestSettings:
-        needed = int(np.clip(trees.factor * np.sqrt(len(sample.y)), trees.fewest, trees.most) / min(copies, 2))
-        return ForestSettings(**{"n_trees": 2 * (needed // 2), **self.params})
+    def _settings(self, sample: Sample, trees: float) -> ForestSettings:
+        settings, n_rows = ForestSettings(**self.params), max(len(sample.y), _YOUNGEST)
+        if "n_trees" in self.params:
+            return settings
+        if n_rows > _FULL_GROWN and "min_node_size" not in self.params:
+            leaf = round(settings.min_node_size * np.sqrt(n_rows / _FULL_GROWN))
+            settings, n_rows = replace(settings, min_node_size=leaf), _FULL_GROWN
+        return replace(settings, n_trees=min(2 * int(trees * np.sqrt(n_rows) / 2), settings.n_trees))
 
     def _grow(self, sample: Sample, X_query: Floats, seed: int, out_of_bag: bool) -> tuple[Floats, Floats | None]:
         from hte_dask.forest.fused import predict_means

@@ -283,7 +283,7 @@ def test_too_many_products_leave_the_other_learners():
     data = confounded(300)
     wide = np.column_stack([data[X], np.random.default_rng(1).random((300, 27))])
     with pytest.warns(UserWarning, match="products, and the limit"):
-        assert set(fit(data, X=wide).super_learner.learner) == {"glm", "stepwise", "boost"}
+        assert set(fit(data, X=wide).super_learner.learner) == {"glm", "stepwise", "boost", "ridge"}
 
 
 def test_own_estimators():
@@ -297,7 +297,7 @@ def test_own_estimators():
         ({"library": "flexibel"}, "Did you mean 'flexible'"),
         ({"library": []}, "library is empty"),
         ({"library": [LogisticRegression()]}, "is a classifier"),
-        ({"learner_params": {"forest": {"n_trees": 5}}}, "Unknown learner in `learner_params`"),
+        ({"learner_params": {"forest": {"n_trees": 5}}}, "`learner_params` is for 'forest'"),
         ({"learner_params": {"glm": {"alpha": 5}}}, "has no parameters"),
         ({"estimator": "ipw"}, "`estimator` should be 'tmle' or 'aipw'"),
         ({"cv_folds": 1}, "`cv_folds` should be greater"),
