@@ -163,9 +163,12 @@ def allocate(
 def report(
     store: StorePath,
     output: Annotated[Path, typer.Option("--output", "-o", help="The page to write.")] = Path("report.html"),
+    title: Annotated[str | None, typer.Option(help="The page's title.")] = None,
+    level: Annotated[float | None, typer.Option(help="That of the intervals; 0.95 by default.")] = None,
+    n_groups: Annotated[int | None, typer.Option(help="How many sorted groups to show.")] = None,
 ) -> None:
     """Write one self-contained HTML page about a store."""
-    _tell(f"Wrote {hd.write_report(store, output)}")
+    _tell(f"Wrote {hd.write_report(store, output, title=title, level=level, n_groups=n_groups)}")
 
 
 @app.command()
