@@ -195,12 +195,17 @@ def arm_name(label: str) -> str:
     return label if np.isnan(values.parse_number(label)) else f"arm {label}"
 
 
+def for_all_alike(arms: Sequence[str]) -> list[str]:
+    """What `policy_terms` compare with, in words, given the treated arms."""
+    others = [f"giving everyone {arm_name(arm)}" for arm in arms] if len(arms) > 1 else ["treating everyone"]
+    return ["treating nobody", *others]
+
+
 def beside_no_rule(policy: str, tidy: pd.DataFrame, arms: Sequence[str], interval: str) -> str:
     """A sentence, without its full stop, from the `tidy` rows of `policy_terms`."""
-    others = [f"giving everyone {arm_name(arm)}" for arm in arms] if len(arms) > 1 else ["treating everyone"]
     rival = int(tidy["estimate"].argmin())
     return (
-        f"Beside the best choice for all alike, {['treating nobody', *others][rival]}, {policy} "
+        f"Beside the best choice for all alike, {for_all_alike(arms)[rival]}, {policy} "
         f"{gains_or_loses(tidy.iloc[rival], interval)} a person on held-out rows"
     )
 

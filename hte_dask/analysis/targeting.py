@@ -10,7 +10,16 @@ import numpy as np
 import pandas as pd
 
 from hte_dask.analysis.budget import BudgetResult, plan_budgets
-from hte_dask.analysis.decisions import Decision, Stakes, arm_name, beside_no_rule, giving, policy_gains
+from hte_dask.analysis.decisions import (
+    Decision,
+    Stakes,
+    arm_name,
+    beside_no_rule,
+    for_all_alike,
+    gains_or_loses,
+    giving,
+    policy_gains,
+)
 from hte_dask.analysis.options import EffectOptions
 from hte_dask.analysis.plan import Pass, Plan, together
 from hte_dask.analysis.pooled import PooledResult, pooled_fields
@@ -29,6 +38,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 DEFAULT_SHARES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+_NEARLY_ALL = 0.995
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -59,13 +69,16 @@ class TargetingResult(PooledResult, Decision):
     def finding(self) -> str:
         if np.isnan(self.share_treated):
             return ""
-        arms = list(map(self.labels.arm, self.allocation.index))
-        return (
-            f"{self.assumption}. A policy that follows the predictions "
-            f"{giving(arms, self.allocation.to_numpy())}. "
-            + beside_no_rule("it", self.tidy().tail(len(arms) + 1), arms, self.interval)
-            + "."
+        arms, shares = list(map(self.labels.arm, self.allocation.index)), self.allocation.to_numpy()
+        tidy, opening = self.tidy().tail(len(arms) + 1), f"{self.assumption}. A policy that follows the predictions"
+        if (common := _common_arm(shares)) is None:
+            return f"{opening} {giving(arms, shares)}. {beside_no_rule('it', tidy, arms, self.interval)}."
+        choices, rival = (
+            for_all_alike(arms),
+            int(np.where(np.arange(len(tidy)) == common, np.inf, tidy["estimate"]).argmin()),
         )
+        gain = gains_or_loses(tidy.iloc[rival], self.interval)
+        return f"{opening} comes to {choices[common]}, which {gain} a person beside {choices[rival]}."
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The gain at each share treated, with its band."""
@@ -150,15 +163,26 @@ def plan_targeting(
                 f"{giving(arms, given)}. Its rows are the net gain per person over {stakes.rivals}."
             )
         grouping = "ranked on the analysed rows, within each fold"
+        fields = pooled_fields(done, terms, rows, [*stakes.notes, *notes], grouping, **stakes.arm_column(terms))
+        if (common := _common_arm(given)) is not None:
+            # That term rests on the handful who get another arm, and not on any extreme outcome.
+            nil = f"`{stakes.policy_terms()[common].name}`"
+            fields["cautions"] = tuple(caution for caution in fields["cautions"] if nil not in caution)
         return TargetingResult(
             title=f"Targeting: {stakes.subject}",
             shares=ordered,
             allocation=pd.Series(given, list(arms), name="share"),
             better=rows.better,
-            **pooled_fields(done, terms, rows, [*stakes.notes, *notes], grouping, **stakes.arm_column(terms)),
+            **fields,
         )
 
     return Plan(source, [partial(_gains, stakes, np.array(ordered))], finish)
+
+
+def _common_arm(shares: Floats) -> int | None:
+    """The arm that all but a handful get, if there is one, given the treated arms' `shares`."""
+    shares = np.append(1 - shares.sum(), shares)
+    return int(shares.argmax()) if shares.max() > _NEARLY_ALL else None
 
 
 def rank_weights(score: Floats, fold: Ints, shares: Floats, weights: Floats) -> Floats:

@@ -1,5 +1,7 @@
 """Targeting with costs, budgets, several arms and a bad outcome."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -142,6 +144,16 @@ def test_rows_without_counterparts_widen_the_gains():
     unknown = fit.no_counterpart.mean() * data["y"].std(ddof=0)
     for result in (hd.policy_tree(fit, 1), hd.targeting(fit, budget=0.5)):
         assert result.tidy()["std_error"][0] > unknown > 0.1
+
+
+@pytest.mark.parametrize(
+    ("cost", "said"),
+    [(-9, "treating everyone, which gains .* beside treating nobody"), (9, "treating nobody, which gains")],
+)
+def test_a_policy_that_treats_all_alike_says_so(cost, said):
+    data = trial()
+    result = hd.targeting(given_fit(data, np.append(2 * cost, data["x1"][1:])), cost)
+    assert re.search(f"comes to {said}", result.finding) and "makes up" not in repr(result)
 
 
 def test_the_assumption_uses_the_outcomes_label(three_arms):
