@@ -20,6 +20,9 @@ from hte_dask.stats.glm import Family
 if TYPE_CHECKING:
     from hte_dask.boosting.model import Boosted
 
+# From here on, two models on half the rows each are about as good as four, at a third of the cost.
+_MANY_ROWS = 50_000
+
 
 @dataclass(frozen=True, eq=False)
 class BoostFit:
@@ -60,7 +63,8 @@ class BoostLearner(Learner):
         """With a treatment `d` whose probability is `p`, the fit has `arms`."""
         from hte_dask.boosting.model import fit_boosted
 
-        settings, y = BoostSettings(**self._tuned(sample, seed).params), sample.y
+        y, params = sample.y, self._tuned(sample, seed).params
+        settings = BoostSettings(**({"n_folds": 2} if len(y) > _MANY_ROWS else {}) | params)
         weights = np.ones(len(y)) if sample.weights is None else sample.weights / sample.weights.mean()
         logistic = sample.binary and np.ptp(y) > 0
         level, scale = (0.0, 1.0) if logistic else (y.mean(), y.std() or 1.0)

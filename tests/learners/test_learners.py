@@ -102,7 +102,7 @@ def test_lm_matches_statsmodels(binary):
 
 
 @pytest.mark.parametrize(
-    "name", ["lm", "grf", "kknn", "svm", "xgboost", "ridge", "glm", "stepwise", "poisson", "default"]
+    "name", ["lm", "grf", "kknn", "svm", "xgboost", "ridge", "boost", "glm", "stepwise", "poisson", "default"]
 )
 def test_weights_are_respected(name):
     rng = np.random.default_rng(0)

@@ -18,9 +18,8 @@ from hte_dask.stats.regression import robust_regression
 BOOST = BoostLearner(name="boost")
 _REPEATS = 3
 _PRIOR_SHARE, _PRIOR_SPREAD = 0.5, 0.3
-# The variance of the models' mean over that between them. The jackknife's factor is 3, and is too large for a model
-# that selects, since averaging smooths its jumps.
-_JACKKNIFE = 2
+# The share of the jackknife's variance that is kept. Averaging smooths the jumps of models that select.
+_JACKKNIFE = 2 / 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +79,7 @@ class Partner:
         estimate = share * own + (1 - share) * forest[0]
         if len(forest) == 1:
             return estimate[None]
-        error, own_error = forest[1], np.sqrt(_JACKKNIFE * each.var(axis=0, ddof=1))
+        error, own_error = forest[1], np.sqrt(_JACKKNIFE * self.fits[0].folds.max() * each.var(axis=0, ddof=1))
         # Their noise is taken to have a correlation of a half. Where they disagree, one of them is biased.
         between = error * own_error + (own - forest[0]) ** 2 + 2 * self.usual_gap
         variance = ((1 - share) * error) ** 2 + (share * own_error) ** 2 + share * (1 - share) * between
