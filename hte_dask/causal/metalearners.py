@@ -53,10 +53,6 @@ class Metalearner:
         With strata it learns the outcome net of them and of the average effect, so that its predictions carry
         neither the strata's shares nor other rows' arms.
         """
-        found = self._predict_net_of_strata(trial, query, seed)
-        return found._replace(effect=found.effect.clip(-1, 1)) if trial.sample.binary else found
-
-    def _predict_net_of_strata(self, trial: Trial, query: Query, seed: int) -> Nuisances:
         fit, sample = METALEARNERS[self.kind], trial.sample
         if trial.design.strata is None or self.learner.targets != "any":
             return fit(self, trial, query, seed)

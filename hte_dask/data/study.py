@@ -122,6 +122,11 @@ class Study:
         other = _build(self.frame, self.roles | {"treated": treated, "control": control}, False, self)
         return replace(other, design=structure.with_groups_of(other.design, [self.design]))
 
+    def bounded(self, predicted: Any) -> Any:
+        """Effects, or without a treatment outcomes, kept within what is possible if they are about a probability."""
+        is_probability = self.binary if self.event is None else self.roles["survival"] == "probability"
+        return np.clip(predicted, 0 if self.d is None else -1, 1) if is_probability else predicted
+
     def require_rows_for(self, n_folds: int) -> None:
         """Refuse unless every one of `n_folds` folds can hold rows, and whole clusters, of each arm."""
         for part in self.parts:

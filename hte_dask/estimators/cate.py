@@ -66,7 +66,7 @@ class CateResult(RowResult):
         frame = self.study.encoder.new_rows(new_rows)
         query = Query(self.study.encoder.transform(frame), known_propensities(self.study, frame))
         ((effect, _),) = run_tasks(_predict_rows, self.model, [query], n_cores=1)
-        return pd.Series(effect, frame.index, name="effect")
+        return pd.Series(self.study.bounded(effect), frame.index, name="effect")
 
 
 def cate(
@@ -164,6 +164,7 @@ def _fit(
         query = everyone.query(rest)
         unknown = assignment.source == "estimated"
         (per_row[:2, rest],) = run(_predict_rows, model, [query._replace(p=query.p * np.nan) if unknown else query])
+    per_row[0] = study.bounded(per_row[0])
     rows = pd.DataFrame(per_row.T, study.frame.index, ["effect", "propensity", "aipw_score"])
 
     averages = average_effects(y, assignment, nuisances).only(*EFFECTS)

@@ -220,7 +220,7 @@ def _fit(
         "pom1": outcomes.treated,
         "pom0": outcomes.untreated,
         "propensity": assignment.p,
-        "effect": outcomes.effect,
+        "effect": study.bounded(outcomes.effect),
     }
     members = [
         (model, name, stack.risks[name] * (span**2 if model == "outcome" else 1), weight)

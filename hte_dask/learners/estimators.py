@@ -50,8 +50,8 @@ class EstimatorLearner(Learner):
             X, X_query = prepare(X), prepare(X_query)
         else:
             # xgboost works in single precision, in which a large offset would swallow a covariate's steps.
-            origin = np.nan_to_num(np.fmin.reduce(X, axis=0))
-            X, X_query = X - origin, X_query - origin
+            prepare = Preprocessor.fit(X)
+            X, X_query = ((each - prepare.origin) / prepare.spread for each in (X, X_query))
         if is_classifier(model):
             return model.fit(X, sample.y.astype(int), **fit_params).predict_proba(X_query)[:, 1]
         keeps_units = not self.standardises_target or (sample.binary and self.binary_estimator is not None)

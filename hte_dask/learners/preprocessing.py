@@ -9,8 +9,12 @@ from hte_dask.base.arrays import Floats, Ints
 
 @dataclass(frozen=True)
 class Preprocessor:
-    """Fills gaps with the training mean, adds their indicators, and standardises all but 0/1 columns."""
+    """Fills gaps with the training mean, adds their indicators, codes two values as 0 and 1, and standardises the rest.
 
+    Values are first measured from the least, their `origin`, so that a large offset does not round away their steps.
+    """
+
+    origin: Floats
     mean: Floats
     centre: Floats
     spread: Floats
@@ -18,26 +22,32 @@ class Preprocessor:
 
     @classmethod
     def fit(cls, X: Floats, scale: bool = True) -> "Preprocessor":
-        missing = np.isnan(X)
+        deviations = np.array(X, dtype=float, order="F")
+        missing = np.isnan(deviations)
         gaps = np.flatnonzero(missing.any(axis=0))
         count = np.full(X.shape[1], len(X))
-        count[gaps] = np.maximum(len(X) - missing[:, gaps].sum(axis=0), 1)
-        deviations = np.array(X, dtype=float, order="F")
-        deviations[:, gaps] = np.nan_to_num(deviations[:, gaps])
-        scaled = scale & ~((deviations == 0) | (deviations == 1)).all(axis=0)
+        origin = np.fmin.reduce(deviations, axis=0) if scale else np.zeros(X.shape[1])
+        origin[np.isnan(origin)] = 0
+        deviations -= origin
+        if len(gaps):
+            count[gaps] = np.maximum(len(X) - missing[:, gaps].sum(axis=0), 1)
+            deviations[missing] = 0
+        span = deviations.max(axis=0)
+        two_valued = ((deviations == 0) | (deviations == span)).all(axis=0)
         mean = deviations.sum(axis=0) / count
         deviations -= mean
         deviations[:, gaps] *= ~missing[:, gaps]
-        spread = np.sqrt(np.einsum("ij,ij->j", deviations, deviations) / count)
+        spread = np.where(two_valued, span, np.sqrt(np.einsum("ij,ij->j", deviations, deviations) / count))
+        # A column that varies only by rounding is constant; dividing by infinity makes it exactly zero.
+        spread = np.where(span > 1e-13 * np.abs(origin), spread, np.inf) if scale else np.ones(X.shape[1])
         # The levels of one covariate go missing together, and need one indicator between them.
         patterns = {missing[:, at].tobytes(): at for at in gaps}
-        # Rounding leaves a constant column a tiny spread; dividing by infinity makes it exactly zero.
-        spread = np.where(spread > 1e-13 * np.abs(mean), spread, np.inf)
-        indicated = np.array(list(patterns.values()), dtype=int)
-        return cls(mean, np.where(scaled, mean, 0), np.where(scaled, spread, 1), indicated)
+        return cls(origin, mean, mean * (scale & ~two_valued), spread, np.array(list(patterns.values()), dtype=int))
 
     def __call__(self, X: Floats) -> Floats:
-        missing = np.isnan(X)
-        filled = np.subtract(np.where(missing, self.mean, X) if missing.any() else X, self.centre, order="F")
+        missing, filled = np.isnan(X), np.subtract(X, self.origin, order="F")
+        if missing.any():
+            np.copyto(filled, self.mean, where=missing)
+        filled -= self.centre
         filled /= self.spread
         return np.hstack([filled, missing[:, self.indicated]]) if self.indicated.size else filled

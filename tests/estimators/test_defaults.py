@@ -59,11 +59,12 @@ def test_a_true_propensity_is_kept_and_an_overconfident_one_is_put_right():
 @pytest.mark.parametrize("name", [name for name in registry.NAMES if name != "bart"])
 def test_a_covariates_offset_and_units_change_nothing(name):
     rng = np.random.default_rng(0)
-    covariates = 1.0 * rng.integers(0, 60, (300, 3))
-    y = np.abs(covariates[:, 0] - 20) / 10 + (covariates[:, 1] > 30) + rng.random(300)
+    covariates = 1.0 * rng.integers(0, [60, 60, 60, 2], (300, 4))
+    y = np.abs(covariates[:, 0] - 20) / 10 + (covariates[:, 1] > 30) + covariates[:, 3] + rng.random(300)
     (learner,) = registry.make_learners([name], binary=False)
     plain, moved = (
-        learner.predict(Sample(each, y), each, 1) for each in (covariates, covariates * [1, 2**-40, 1e9] + [2e9, 0, 0])
+        learner.predict(Sample(each, y), each, 1)
+        for each in (covariates, covariates * [1, 2**-40, 1e9, 5] + [2e9, 0, 0, 1])
     )
     np.testing.assert_allclose(moved, plain, atol=0.05 if name == "nnet" else 1e-5)
 

@@ -68,7 +68,7 @@ class DesignEnsemble(EffectEnsemble):
             found = replace(found, propensity=assignment.unbounded, outcomes=self._levelled(np.column_stack(outcomes)))
         if self.take_up is None:
             return found
-        ite = found.ite.clip(-1, 1) if self.real.binary else found.ite
+        ite = self.real.bounded(found.ite)
         return replace(
             found, ite=ite, baseline=self._outcome(found.baseline.T, treated).T, take_up=self.take_up.expected
         )

@@ -117,8 +117,7 @@ def _predict(
     if calibrate:
         (slope, error, p_value), refitted = evidence[0], np.sqrt(design.mean(mixed[new:] ** 2))
         mixed *= supported_scale(slope, error, p_value, growth=refitted / (spread or np.inf))
-    predicted = level + mixed[:new]
-    return predicted.clip(-1 if fit.predicts_effects else 0, 1) if study.binary else predicted
+    return study.bounded(level + mixed[:new])
 
 
 def _plan_evidence(fit: Fit) -> Plan[tuple[float, float, float]]:

@@ -107,8 +107,7 @@ class Ensemble:
         ite, baseline, signal = self._mix(scores, baselines, folds, second)
 
         rows = self._baseline_rows()
-        if self.study.binary and options.metalearner is not None:
-            ite = ite._replace(values=ite.values.clip(-1, 1))
+        ite = ite._replace(values=self.study.bounded(ite.values))
         y, mean = self.sample.y[rows], self.study.design.take(rows).mean
         r_squared = 1 - mean((baselines[rows] - y[:, None]) ** 2) / (mean((y - mean(y)) ** 2) or np.nan)
         kept = {"ensemble": baseline[:, None], "all": baselines, "none": baselines[:, :0]}

@@ -108,7 +108,7 @@ class GrownForest:
             found[:, study.train] = predict(study.X[study.train], out_of_bag=True)
             if not study.train.all():
                 found[:, ~study.train] = predict(study.X[~study.train])
-        found[0] = self._bounded(found[0])
+        found[0] = study.bounded(found[0])
         if count := np.isnan(found).any(axis=0).sum():
             raise InputError(
                 f"Too few of the {self.forest.n_trees:,} trees can predict {count:,} of the rows: the rest "
@@ -122,12 +122,9 @@ class GrownForest:
         design = self.study.design
         multiple = critical_value(level, np.inf if design.clusters is None else design.count(self.study.train) - 1)
         estimate, std_error = self.estimates(X, run, with_errors=True)
-        low, high = self._bounded(estimate - multiple * std_error), self._bounded(estimate + multiple * std_error)
+        low, high = self.study.bounded(estimate + multiple * np.array([-std_error, std_error]))
         index = self.study.frame.index if X is None else X.index if isinstance(X, pd.DataFrame | pd.Series) else None
         return pd.DataFrame({"estimate": estimate, "std_error": std_error, "conf_low": low, "conf_high": high}, index)
-
-    def _bounded(self, values: Floats) -> Floats:
-        return values.clip(0 if self.study.d is None else -1, 1) if self.study.binary else values
 
 
 @cache

@@ -64,7 +64,7 @@ def estimate(
         )
 
     sample = np.where(unseen, "inference", np.where(study.train, "discovery", "unused")).astype(object)
-    rows = add_up(study.frame, rules, slopes.values, baseline).to_frame().assign(sample=sample)
+    rows = study.bounded(add_up(study.frame, rules, slopes.values, baseline)).to_frame().assign(sample=sample)
     notes = [_reading(rules, baseline), _describe_split(discovery, options, seed), effects.source]
     shares = np.append(np.ones(len(table.values) - len(rules)), everyone.trial.design.mean(masks[order].T))
     fields = result_fields(study, unseen, trial.assignment, table, notes, share=shares)

@@ -46,9 +46,8 @@ class RuleEnsemble(FitResult):
         A frame or file needs only the columns in the rules; a matrix needs all the covariates, in order.
         """
         frame = self.study.encoder.new_rows(new_rows)
-        return add_up(
-            frame, self.rules, self.frame["estimate"].to_numpy()[len(self.frame) - len(self.rules) :], self.baseline
-        )
+        slopes = self.frame["estimate"].to_numpy()[len(self.frame) - len(self.rules) :]
+        return self.study.bounded(add_up(frame, self.rules, slopes, self.baseline))
 
     def for_sharing(self) -> Self:
         return FitResult.for_sharing(replace(self, rules=[r for r in self.rules if str(r) not in self.private]))
