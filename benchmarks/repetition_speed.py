@@ -1,7 +1,10 @@
-"""CPU time on one core of a whole repetition of lm + grf, beside grf growing only its nine forests.
+"""CPU time on one core of a whole repetition, beside grf growing only its nine forests.
 
-The errors come from the same nine forests on the same folds. The outcome's is the held-out squared error.
-The effect's is against the truth where that is known, and otherwise the held-out R-loss.
+Two ratios are kept apart: our default repetition against grf's default 2,000 trees, and lm + grf at equal trees.
+Where grf would take hours, it grows fewer trees, and its time is scaled to 2,000.
+
+The errors come from the same nine forests on the same folds, and from the default repetition. The outcome's is the
+held-out squared error. The effect's is against the truth where that is known, and otherwise the held-out R-loss.
 The real trials need $HTE_DASK_DATA.
 """
 
@@ -12,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from measure import timed
 from peers import published_data, run_r
 from threadpoolctl import threadpool_limits
 
@@ -61,15 +65,15 @@ CASES = {
 }
 
 
-def seconds_a_repetition(X, y, d, p, n_trees, repetitions):
+def time_repetitions(X, y, d, p, repetitions, **learners):
+    """The seconds of one, and the first one's held-out effects."""
     data = pd.DataFrame(X).add_prefix("x")
     options = {"Y": "y", "D": "d", "X": list(data), "prop_score": "p", "n_cores": 1, "progress": False}
-    fit = partial(hd.ensemble_hte, **options, algorithms=["lm", "grf"], seed=1)
+    fit = partial(hd.ensemble_hte, **options, **learners, seed=1)
     data = data.assign(y=y, d=d, p=p)
-    fit(data=data.sample(600, random_state=0), M=1, learner_params={"grf": {"n_trees": 10}})  # imports
-    started = time.process_time()
-    fit(data=data, M=repetitions, learner_params={"grf": {"n_trees": n_trees}})
-    return (time.process_time() - started) / repetitions
+    fit(data=data.sample(600, random_state=0), M=1)  # imports
+    seconds, found = timed(fit, data=data, M=repetitions, clock=time.process_time)
+    return seconds / repetitions, hd.ite(found, 0)[0].to_numpy()
 
 
 def nine_forests(X, y, d, p, fold, n_trees):
@@ -95,11 +99,11 @@ def compare(name, n_trees, with_peer):
     *arrays, truth = load()
     X, y, d, p = (np.asarray(array, float) for array in arrays)
     n_trees, fold = n_trees or default_trees, np.random.default_rng(0).permutation(len(y)) % 3
-    whole, ours = (
-        seconds_a_repetition(X, y, d, p, n_trees, repetitions),
-        nine_forests(X, y, d, p, fold, n_trees),
-    )
-    print(f"{name}, {n_trees} trees: a repetition {whole:.3f} s, its forests alone {ours['seconds']:.3f} s")
+    equal = {"algorithms": ["lm", "grf"], "learner_params": {"grf": {"n_trees": n_trees}}}
+    default, effects = time_repetitions(X, y, d, p, repetitions)
+    whole, ours = time_repetitions(X, y, d, p, repetitions, **equal)[0], nine_forests(X, y, d, p, fold, n_trees)
+    print(f"{name}: a default repetition {default:.3f} s")
+    print(f"  at {n_trees} trees: a repetition {whole:.3f} s, its forests alone {ours['seconds']:.3f} s")
     if not with_peer:
         return
     grf = run_r(Path(__file__).with_name("forest_repetition.R"), X=X, Y=y, W=d, p=p, fold=fold, n_trees=n_trees)
@@ -111,6 +115,8 @@ def compare(name, n_trees, with_peer):
 
     peer, (outcome, effect) = grf["seconds"][0], errors(ours) / errors(grf)
     print(f"  grf {peer:.1f} s: {peer / whole:.1f} times the whole, {peer / ours['seconds']:.1f} the forests")
+    against = errors(grf | {"effect": effects})[1] / errors(grf)[1]
+    print(f"  defaults: {peer * 2000 / n_trees / default:.0f} times, with {against:.3f} times its error of the effect")
     correlation = np.corrcoef(ours["effect"], grf["effect"])[0, 1]
     print(f"  error over grf's: outcome {outcome:.3f}, effect {effect:.3f}; effects correlate {correlation:.3f}")
 

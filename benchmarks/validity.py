@@ -1,9 +1,9 @@
 """Level, power and coverage of top-bottom and beta2, through the public functions.
 
-    python benchmarks/validity.py level|power|learners [--trials N] [--cells TEXT]
+    python benchmarks/validity.py level|power|learners|trees [--trials N] [--cells TEXT]
 
-Each trial is analysed with our defaults and with ensembleHTE's rule (free weights, mean standard errors). To fit in
-an hour of CPU, a fit has 10 repetitions, forests 60 trees and boosting 30 rounds.
+Each trial is analysed with our defaults and with ensembleHTE's rule (free weights, mean standard errors). To save
+time, a fit has 5 repetitions. `trees` compares the default forests with ones of 2,000 trees, on the same draws.
 """
 
 import argparse
@@ -27,18 +27,16 @@ EFFECTS = {
     "corner": lambda X: 2.3 * ((X[:, 0] > 0) & (X[:, 2] > 0)),
     "bump": lambda X: 2.8 * np.exp(-(X[:, 0] ** 2)),
 }
-FOREST = {"grf": {"n_trees": 60}}
 LEARNERS = {
-    "default": {"learner_params": FOREST},
-    "lm + grf": {"algorithms": ["lm", "grf"], "learner_params": FOREST},
+    "default": {},
+    "2,000 trees": {"learner_params": {"grf": {"n_trees": 2000}}},
+    "lm + grf": {"algorithms": ["lm", "grf"]},
+    "without boost": {"algorithms": ["lm", "grf", "ridge"]},
     "linear": {"algorithms": ["lm"], "metalearner": "t"},
-    "forest": {"algorithms": ["grf"], "metalearner": "t", "learner_params": FOREST},
-    "boosted": {
-        "algorithms": ["xgboost"],
-        "metalearner": "t",
-        "learner_params": {"xgboost": {"n_estimators": 30, "learning_rate": 0.2}},
-    },
+    "forest": {"algorithms": ["grf"], "metalearner": "t"},
+    "boosted": {"algorithms": ["boost"], "metalearner": "t"},
 }
+REPETITIONS = 5
 
 
 @dataclass(frozen=True)
@@ -75,7 +73,7 @@ LEVEL = [
 ]
 SIGNAL = Cell(effect="linear", size=0.3)
 POWER = [SIGNAL, replace(SIGNAL, average=3), replace(SIGNAL, learners="linear", K=2), replace(SIGNAL, size=0.8)]
-UNSEEN = [Cell(name, effect=effect, size=0.3) for effect in list(EFFECTS)[2:] for name in ("default", "lm + grf")]
+UNSEEN = [Cell(name, effect=effect, size=0.3) for effect in list(EFFECTS)[2:] for name in ("default", "without boost")]
 
 
 def simulate(cell, rng):
@@ -125,7 +123,7 @@ def one_trial(cell, number, with_r):
     # Cells that differ only in learners or average effect see the same draws.
     design = zlib.crc32(str(replace(cell, learners="default", average=0)).encode())
     data = simulate(cell, np.random.default_rng([design, number]))
-    options = {"prop_score": "p", "M": 10, "K": cell.K, "seed": number, "n_cores": 1, "progress": False}
+    options = {"prop_score": "p", "M": REPETITIONS, "K": cell.K, "seed": number, "n_cores": 1, "progress": False}
     options |= LEARNERS[cell.learners] | ({"se_cluster_id": "cluster"} if cell.design == "clusters" else {})
     rules = {"ours": ({}, "adjusted")}
     if with_r:
@@ -151,12 +149,36 @@ def one_trial(cell, number, with_r):
             yield from ((rule, term, p < 0.05, np.nan, np.nan) for term, p in further.items())
 
 
+def compare_trees(n_trials):
+    """One repetition's error, and the power of top-bottom, over five effects in turn."""
+    for n, size, repetitions, count in ((600, 0.3, REPETITIONS, n_trials), (10_000, 0.3, 1, n_trials // 20)):
+        rows = []
+        for number in range(count):
+            cell = Cell(n=n, effect=list(EFFECTS)[1 + number % 5], size=size)
+            data, options = simulate(cell, np.random.default_rng([n, number])), {"seed": number, "progress": False}
+            for learners in ("default", "2,000 trees"):
+                roles = "y", "d", list(data.filter(like="x")), data
+                fit = hd.ensemble_hte(*roles, prop_score="p", M=repetitions, n_cores=1, **options, **LEARNERS[learners])
+                error = np.sqrt(hd.ite(fit).sub(data["effect"], axis=0).pow(2).mean(axis=None))
+                rows.append((error, hd.gates(fit).tidy().set_index("term")["conf_low"]["top-bottom"] > 0))
+        ours, many = np.array(rows[::2]), np.array(rows[1::2])
+        spread = (ours - many).std(axis=0) / np.sqrt(count)
+        (error, power), (full_error, full_power) = ours.mean(axis=0), many.mean(axis=0)
+        print(
+            f"{n:,} rows, {count} trials: error {error / full_error:.3f} times (± {spread[0] / full_error:.3f}); "
+            f"power {power:.1%} against {full_power:.1%} (difference ± {spread[1]:.1%})",
+            flush=True,
+        )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=["level", "power", "learners"])
+    parser.add_argument("study", choices=["level", "power", "learners", "trees"])
     parser.add_argument("--trials", type=int, default=500)
     parser.add_argument("--cells", default="", help="only the cells whose name holds this text")
     arguments = parser.parse_args()
+    if arguments.study == "trees":
+        return compare_trees(arguments.trials)
     cells = {"level": LEVEL, "power": POWER, "learners": UNSEEN}[arguments.study]
     measures = ["rejects", "upward"] if arguments.study == "level" else ["upward", "covers"]
     print(f"Percent of {arguments.trials} trials: {measures[0]} ({measures[1]})")
