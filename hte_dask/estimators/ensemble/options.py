@@ -10,6 +10,7 @@ from pydantic import Field
 from hte_dask.base.errors import InputError
 from hte_dask.base.options import Options
 from hte_dask.data.design import DesignOptions, SampleOptions
+from hte_dask.forest.settings import ForestSettings
 from hte_dask.learners.base import Learner
 from hte_dask.learners.registry import learner_labels, make_learners
 from hte_dask.learners.tuning import Tuning
@@ -85,9 +86,16 @@ class EnsembleOptions(Options):
     def learners(self, binary: bool) -> list[Learner]:
         """One per algorithm, and for an ensemble of effects then the `r_learner`."""
         r_learner = self.algorithms[0] if self.r_learner is None else self.r_learner
-        return make_learners(
+        algorithms, params = (
             [*self.algorithms, *[r_learner] * (self.metalearner is not None)],
-            self.learner_params,
+            self.learner_params or {},
+        )
+        if self.ensemble_strategy == "unconstrained" and "grf" in learner_labels(algorithms):
+            # Free weights magnify the difference between two like forests, so that must not be the trees' noise.
+            params = params | {"grf": {"n_trees": ForestSettings.n_trees} | params.get("grf", {})}
+        return make_learners(
+            algorithms,
+            params,
             binary=binary,
             scale=self.scale_covariates,
             tuning=Tuning.requested(self.tune, self.tune_params),
