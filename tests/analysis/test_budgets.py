@@ -153,7 +153,9 @@ def test_rows_without_counterparts_widen_the_gains():
 def test_a_policy_that_treats_all_alike_says_so(cost, said):
     data = trial()
     result = hd.targeting(given_fit(data, np.append(2 * cost, data["x1"][1:])), cost)
-    assert re.search(f"comes to {said}", result.finding) and "makes up" not in repr(result)
+    assert re.search(f"comes to {said}", result.finding) and not any(
+        "`policy-" in caution for caution in result.cautions
+    )
 
 
 def test_the_assumption_uses_the_outcomes_label(three_arms):
