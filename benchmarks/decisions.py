@@ -62,7 +62,8 @@ def tree(draws=300):
     for name in [name for name in EFFECTS if name not in ("linear 0.15", "linear 1")]:
         new, effects = study(name, 20_000, 0)
         found = []
-        for fit in fits(name, draws, M=1):
+        # Where the trees agree the intervals have the least to spare, so that case gets more draws.
+        for fit in fits(name, draws * (3 if name == "corner 1.6" else 1), M=1):
             result = hd.policy_tree(fit)
             truth = earned(effects, result.predict(new).to_numpy()).mean() - np.append(0, effects.mean(axis=0))
             table = result.tidy()

@@ -80,7 +80,8 @@ def with_own_uncertainty(held_out: Estimate, difference: Estimate) -> Estimate:
     """The folds' trees' value as an estimate of that of the tree of all rows, given how much more that earns in sample.
 
     Where the trees agree nothing changes. Where they do not, the truth lies between the held-out value and the
-    flattering one, so the variance gains that of the `difference` and the square of half of it.
+    flattering one, so the variance gains the square of half the `difference`. It also gains twice that one's variance:
+    once for the final tree's own luck, and once because the folds chose each other's trees.
     """
-    variance = held_out.std_error**2 + difference.std_error**2 + (difference.values / 2) ** 2
+    variance = held_out.std_error**2 + 2 * difference.std_error**2 + (difference.values / 2) ** 2
     return replace(held_out, errors=np.sqrt(variance), dof=np.minimum(held_out.term_dof, difference.term_dof))
