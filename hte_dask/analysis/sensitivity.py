@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 _SHOWN_COVARIATES = 5
 _MOST_ROWS = 50_000
+_AMONG = {"ate": "", "att": " on the treated", "atc": " on the controls", "ato": " where the arms overlap"}
 
 
 class _SensitivityOptions(Options):
@@ -71,12 +72,13 @@ class Sensitivity(Table):
     def finding(self) -> str:
         value, shown = self.robustness_value, self.covariates.head(1)
         strongest = "".join(
-            f" The strongest observed covariate, {name!r}, has {c_y:.1%} and {c_d:.1%}."
+            f" The strongest observed covariate, {self.labels(name)}, has {c_y:.1%} and {c_d:.1%}."
             for name, c_y, c_d in shown.itertuples(index=False)
         )
         return (
-            f"{self.effect} is {format_number(self.bounds.effect)}. An omitted confounder could bring it to zero if it "
-            f"explained {value:.1%} of the residual outcome (c_y) and of the weights that balance the arms (c_d); "
+            f"The average effect{_AMONG[self.effect]} is {format_number(self.bounds.effect)}. An omitted confounder "
+            f"could bring it to zero if it explained {value:.1%} of the residual outcome (c_y) and of the weights that "
+            "balance the arms (c_d); "
             f"{self.robustness_value_interval:.1%} would bring its one-sided {Style(self.level).percent} limit there."
             f"{strongest}"
         )
