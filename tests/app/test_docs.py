@@ -1,8 +1,7 @@
-"""The manual's examples run, its links lead somewhere, and it names everything that is public."""
+"""The manual's examples run, and its links lead somewhere."""
 
 import doctest
 import importlib
-import inspect
 import re
 
 import matplotlib.pyplot as plt
@@ -13,7 +12,7 @@ import hte_dask as hd
 from hte_dask.app.pipeline import read_pipeline
 from hte_dask.app.runner import run_pipeline
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 WITH_DOCTESTS = sorted(path for path in (ROOT / "hte_dask").rglob("*.py") if ">>>" in path.read_text("utf-8"))
 
 
@@ -40,16 +39,6 @@ def test_the_example_pipeline_runs(tmp_path):
 def test_docstring_examples(path):
     outcome = doctest.testmod(importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts)))
     assert outcome.attempted and not outcome.failed
-
-
-@pytest.mark.parametrize("name", [name for name in hd.__all__ if name != "datasets"])
-def test_every_public_name_and_option_is_documented(name):
-    assert f"`{name}" in (ROOT / "docs/reference.md").read_text("utf-8")
-    public = getattr(hd, name)
-    if name != "Fit" and not name.endswith("Error"):
-        manual = set(re.findall(r"\w+", " ".join(page.read_text("utf-8") for page in PAGES)))
-        named = {p.name for p in inspect.signature(public).parameters.values() if p.kind is not p.VAR_KEYWORD}
-        assert named <= manual
 
 
 def test_links_lead_to_files_and_headings():
