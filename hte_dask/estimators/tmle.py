@@ -25,13 +25,14 @@ from hte_dask.estimators.row_results import RowResult
 from hte_dask.estimators.single_fit import EFFECTS_NOTE, held_out_effects, result_fields, run_fit
 from hte_dask.learners.problem import Problem
 from hte_dask.learners.registry import check_learner_names, learner_name, library_algorithms, make_stack
-from hte_dask.learners.super_learner import Stack, SuperLearner
+from hte_dask.learners.super_learner import Reserve, Stack, SuperLearner
 from hte_dask.stats.estimate import Estimate
 
 
 class _TmleOptions(Options):
     estimator: Literal["tmle", "aipw"]
     cross_fit: bool
+    reserves_boost: bool
     cv_folds: int = Field(ge=2)
     propensity_bound: float | None = Field(gt=0, lt=0.5)
     learner_params: dict[str, dict[str, Any]]
@@ -125,6 +126,7 @@ def tmle(
     options = _TmleOptions(
         estimator=estimator,
         cross_fit=cross_fit,
+        reserves_boost=(library if propensity_library is None else propensity_library) == "default",
         cv_folds=cv_folds,
         propensity_bound=propensity_bound,
         learner_params=learner_params or {},
@@ -177,8 +179,12 @@ def _fit(
     problems = {} if given is not None else {"outcome": Problem.of(replace(trial.sample, y=scaled), trial.d)}
     if assignment.source == "share":
         problems["propensity"] = Problem.of(trial.treatments)
+    # Boost's propensity reaches 0 and 1 in thin regions. That costs precision, and is worth it where the GLMs fail.
+    reserve = Reserve("boost", lambda p: trial.assignment.with_estimate(p).poor_overlap)
+    reserves = {"propensity": reserve} if options.reserves_boost else {}
     stacks = {
-        name: learners[name].stack(each, folds, seed, run, name, options.cross_fit) for name, each in problems.items()
+        name: learners[name].stack(each, folds, seed, run, name, options.cross_fit, reserves.get(name))
+        for name, each in problems.items()
     }
     if "propensity" in stacks:
         assignment = assignment.with_estimate(stacks["propensity"].predictions[:, 0])

@@ -42,7 +42,6 @@ LIBRARIES = {
     "smooth": (*_ELTMLE, "gam", "bayesglm"),
     "flexible": (*_ELTMLE, "boost", "gam", "lasso", "forest"),
 }
-_TAMER = {"quadratic": "interaction", "boost": "ridge"}
 NAMES = (*_BUILT_IN, *_FROM_LIBRARIES, *_PRESETS)
 
 
@@ -59,15 +58,16 @@ def library_algorithms(library: Any, *, for_propensity: bool = False) -> list[An
     """The names and estimators in `library`: a library's name, one learner, or a list of either.
 
     For the propensity the named libraries leave out the squares, which drive it to 0 or 1 in a covariate's
-    tails and so give a few rows huge weights. So do boost's terms, which only "flexible" keeps.
+    tails and so give a few rows huge weights. The default gains `ridge`, for where the GLMs overfit.
     """
+    swaps = {"quadratic": "interaction"} if for_propensity else {}
     algorithms: list[Any] = []
     for entry in library if isinstance(library, list | tuple) else [library]:
         if not isinstance(entry, str):
             algorithms.append(entry)
         else:
-            swaps = (_TAMER if entry != "flexible" else {"quadratic": "interaction"}) if for_propensity else {}
             names = [swaps.get(name, name) for name in LIBRARIES[entry]] if entry in LIBRARIES else [entry]
+            names += ["ridge"] * (for_propensity and entry == "default")
             algorithms += [name for name in names if name not in algorithms]
     if not algorithms:
         raise InputError("The library is empty. Name at least one learner, such as 'glm'.")

@@ -1,6 +1,6 @@
 """The Super Learner: a learner that is a cross-validated mix of others."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from hte_dask.learners.sample import Sample
 from hte_dask.stats.regression import convex_weights
 
 _FOLDS = 5
+_DECISIVE = 0.9
 
 
 class Stack(NamedTuple):
@@ -32,6 +33,23 @@ class Stack(NamedTuple):
     failures: list[str]
 
 
+class Reserve(NamedTuple):
+    """A member that gets weight only if its risk is a tenth below every other's, or lowest and it is `needed`.
+
+    `needed` is asked about its held-out predictions.
+    """
+
+    name: str
+    needed: Callable[[Floats], bool]
+
+    def admit(self, names: list[str], predictions: Floats, risks: Floats) -> Mask:
+        admitted = np.array([name != self.name for name in names])
+        for at in np.flatnonzero(~admitted):
+            rival = risks[admitted].min(initial=np.inf)
+            admitted[at] = risks[at] < _DECISIVE * rival or (risks[at] < rival and self.needed(predictions[:, at]))
+        return admitted
+
+
 @dataclass(frozen=True, kw_only=True)
 class SuperLearner(Learner):
     """`library` holds its members by name. Their predictions are kept within the range of the target."""
@@ -43,7 +61,14 @@ class SuperLearner(Learner):
         return list(self.library.values())
 
     def stack(
-        self, problem: Problem, folds: Ints, seed: int, run: TaskMap, target: str, cross_fit: bool = True
+        self,
+        problem: Problem,
+        folds: Ints,
+        seed: int,
+        run: TaskMap,
+        target: str,
+        cross_fit: bool = True,
+        reserve: Reserve | None = None,
     ) -> Stack:
         """Cross-validate the members, weight them, and combine their predictions. One that fails is left out.
 
@@ -61,11 +86,12 @@ class SuperLearner(Learner):
         observed = np.column_stack([problem.observed(each) for each in held_out.values()])
         risks = np.average(np.square(observed - sample.y[:, None]), axis=0, weights=sample.weights)
         roots = np.ones(len(sample.y)) if sample.weights is None else np.sqrt(sample.weights)
-        weights = convex_weights(observed * roots[:, None], sample.y * roots)
+        names = [model.name for model in held_out]
+        admitted = True if reserve is None else reserve.admit(names, observed, risks)
+        weights = convex_weights(observed * admitted * roots[:, None], sample.y * roots)
         if weights is None:
             weights = np.eye(len(risks))[risks.argmin()]
         predictions = list(held_out.values()) if cross_fit else run(_fit_all_rows, len(folds), list(held_out))
-        names = [model.name for model in held_out]
         return Stack(
             np.tensordot(weights, predictions, axes=1).clip(sample.y.min(), sample.y.max()),
             dict(zip(names, weights.tolist(), strict=True)),

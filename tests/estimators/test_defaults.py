@@ -120,3 +120,11 @@ def test_acic_effects_are_well_below_barts_error(real_data):
         result = hd.cate(f"y{number}", f"d{number}", list(data.filter(like="x_")), data.drop(new.index), **QUIET)
         errors.append(np.sqrt(np.mean((result.predict(new) - new[f"effect{number}"]) ** 2)))
     assert np.mean(errors) < 0.6
+
+
+def test_tmle_finds_a_region_without_treated_rows_that_no_glm_can_draw():
+    data, rng = trial(1500), np.random.default_rng(0)
+    data["d"] *= np.abs(np.abs(data["x1"]) - 0.7) > 0.35
+    result = estimate("tmle", data.assign(y=data["x2"] + data["d"] + rng.normal(size=1500)))
+    weights = result.super_learner.set_index(["model", "learner"])["weight"]
+    assert result.poor_overlap and weights["propensity", "boost"] > 0.8
