@@ -33,24 +33,31 @@ class Coded(NamedTuple):
 
 @dataclass(frozen=True)
 class Coding:
-    """New rows fall in the training rows' bins, so nothing is extrapolated."""
+    """New rows fall in the training rows' bins, so nothing is extrapolated.
 
+    `indicators` are the 0/1 covariates. They come last, and are coded all at once, since there may be hundreds.
+    """
+
+    binned: Ints
     columns: list[CodedColumn]
+    indicators: Ints
     values: Floats
 
     @classmethod
     def learn(cls, X: Floats) -> tuple["Coding", Coded]:
         """From covariates that are standardised, or 0/1, and have no gaps."""
-        columns = learn_bins(X)
-        codes, values = encode(columns, X), np.zeros((len(columns), N_CODES))
-        for column, own, means in zip(columns, codes, values, strict=True):
-            x = X[:, column.covariate]
-            means[:] = np.bincount(own, x - x.mean(), N_CODES) / np.maximum(np.bincount(own, None, N_CODES), 1)
-        coding = cls(columns, values)
-        return coding, coding._coded(codes)
+        means, is_indicator = X.mean(axis=0), ((X == 0) | (X == 1)).all(axis=0)
+        binned, indicators = np.flatnonzero(~is_indicator), np.flatnonzero(is_indicator & (means > 0) & (means < 1))
+        columns = learn_bins(X[:, binned])
+        coding = cls(binned, columns, indicators, np.zeros((len(columns) + len(indicators), N_CODES)))
+        coded = coding(X)
+        for column, codes, values in zip(columns, coded.codes, coding.values, strict=False):
+            x = X[:, binned[column.covariate]]
+            values[:] = np.bincount(codes, x - x.mean(), N_CODES) / np.maximum(np.bincount(codes, None, N_CODES), 1)
+        coding.values[len(columns) :, :2] = [0, 1] - means[indicators, None]
+        return coding, coded
 
     def __call__(self, X: Floats) -> Coded:
-        return self._coded(encode(self.columns, X))
-
-    def _coded(self, codes: Ints) -> Coded:
-        return Coded(codes, np.array([column.n_codes for column in self.columns], np.uint32), self.values)
+        codes = np.vstack([encode(self.columns, X[:, self.binned]), X.T[self.indicators] > 0.5])
+        n_codes = [column.n_codes for column in self.columns] + [2] * len(self.indicators)
+        return Coded(np.ascontiguousarray(codes), np.array(n_codes, np.uint32), self.values)
