@@ -55,7 +55,7 @@ def simulated(n_rows, n_covariates, binary=False):
 
 # The data, the trees on both sides, and the repetitions that we time.
 CASES = {
-    "microcredit": (partial(microcredit, 5), 2000, 30),
+    "microcredit": (partial(microcredit, 5), 2000, 100),
     "microcredit-24": (partial(microcredit, 24), 2000, 10),
     "20000x20": (partial(simulated, 20_000, 20), 200, 2),
     "200000x20": (partial(simulated, 200_000, 20), 40, 1),

@@ -80,7 +80,7 @@ if __name__ == "__main__":
     arguments = designs[options.design]()
     tmle = hd.tmle
     started = time.process_time()
-    result = tmle(**arguments, cross_fit=False, seed=1, n_cores=1, progress=False)
+    result = tmle(**arguments, library="eltmle", cross_fit=False, seed=1, n_cores=1, progress=False)
     seconds = time.process_time() - started
     ate, study = result.tidy().iloc[0], result.study
     print(

@@ -2,8 +2,9 @@
 
     python benchmarks/validity.py level|power|learners|trees [--trials N] [--cells TEXT]
 
-Each trial is analysed with our defaults and with ensembleHTE's rule (free weights, mean standard errors). To save
-time, a fit has 5 repetitions. `trees` compares the default forests with ones of 2,000 trees, on the same draws.
+For power, and for linear learners, the same fold predictions are also mixed and analysed by ensembleHTE's rule (free
+weights, mean standard errors). To save time, a fit has 4 repetitions. `trees` compares the default forests with ones
+of 2,000 trees, on the same draws.
 """
 
 import argparse
@@ -36,7 +37,7 @@ LEARNERS = {
     "forest": {"algorithms": ["grf"], "metalearner": "t"},
     "boosted": {"algorithms": ["boost"], "metalearner": "t"},
 }
-REPETITIONS = 5
+REPETITIONS = 4
 
 
 @dataclass(frozen=True)
@@ -183,9 +184,8 @@ def main():
     measures = ["rejects", "upward"] if arguments.study == "level" else ["upward", "covers"]
     print(f"Percent of {arguments.trials} trials: {measures[0]} ({measures[1]})")
     for cell in (cell for cell in cells if arguments.cells in str(cell)):
-        rows = [
-            row for number in range(arguments.trials) for row in one_trial(cell, number, arguments.study != "learners")
-        ]
+        with_r = arguments.study == "power" or cell.learners == "linear"
+        rows = [row for number in range(arguments.trials) for row in one_trial(cell, number, with_r)]
         shares = 100 * pd.DataFrame(rows, columns=["rule", "term", "rejects", "upward", "covers"]).groupby(
             ["rule", "term"], sort=False
         )[measures].mean().astype(float)

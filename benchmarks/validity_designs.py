@@ -107,7 +107,7 @@ CELLS = {
     "attrition": attrition,
 }
 STRATIFIED = list(CELLS)[:4]
-OTHERS = {"cate": {}, "tmle": {}, "causal_forest": {"n_trees": 200}, "cre": {}}
+OTHERS = {"cate": {}, "tmle": {}, "causal_forest": {}, "cre": {}}
 
 
 def draws(cell, trials):
@@ -129,7 +129,7 @@ def measures(table, term, effect):
 
 
 def ensemble(effect, data, options):
-    fit = hd.ensemble_hte("y", "d", X, data, M=10, learner_params={"grf": {"n_trees": 60}}, **options)
+    fit = hd.ensemble_hte("y", "d", X, data, M=4, **options)
     summary = fit.summary()
     return measures(summary.tidy().set_index("term"), "beta1", effect) | {
         "joint": summary.tables["gates"].joint_test.p_value < 0.05,
