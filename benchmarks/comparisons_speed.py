@@ -1,6 +1,6 @@
 """Three arms by three outcomes: the CPU time of one fit beside the six separate ones, and its peak memory by M.
 
-python benchmarks/comparisons_speed.py time|memory
+python benchmarks/comparisons_speed.py time [M]|memory
 """
 
 import sys
@@ -32,8 +32,9 @@ def cheaply(M):
 if __name__ == "__main__":
     if sys.argv[1] == "time":
         analyse(OUTCOMES, 1, n=300)
-        joint, apart = (timed(*call, 10, clock=time.process_time)[0] for call in ((analyse, OUTCOMES), (separately,)))
-        print(f"M = 10: one fit {joint:.1f} s, six fits {apart:.1f} s, ratio {joint / apart:.2f}")
+        M = int(sys.argv[2]) if sys.argv[2:] else 10
+        joint, apart = (timed(*call, M, clock=time.process_time)[0] for call in ((analyse, OUTCOMES), (separately,)))
+        print(f"M = {M}: one fit {joint:.1f} s, six fits {apart:.1f} s, ratio {joint / apart:.2f}")
     else:
-        for M in (10, 100):
+        for M in (40, 400):
             print(f"M = {M}: {in_fresh_process(cheaply, M)[1]:.0f} MB")
