@@ -184,11 +184,14 @@ def _is_indicator(study: Study, column: str) -> bool:
 
 
 def _gap(result: Any, noun: str) -> str:
-    groups, gap = result.tidy()[result.groups]["estimate"], _term(result, "top-bottom")
-    share = _FRACTIONS.get(len(groups), f"{1 / len(groups):.0%}")
+    rows, gap = result.tidy()[result.groups], _term(result, "top-bottom")
+    groups, shares = rows["estimate"], rows["size"].to_numpy()[[-1, 0]] / rows["size"].sum()
+    # Weights, or cuts that were set on other rows, make the groups unequal.
+    even = len(groups) in _FRACTIONS and np.allclose(shares * len(groups), 1, atol=0.1)
+    top, bottom = [_FRACTIONS[len(groups)] if even else f"{share:.0%} of rows" for share in shares]
     return (
-        f"The {noun} averages {format_number(groups.iloc[-1])} in the {share} with the highest predictions and "
-        f"{format_number(groups.iloc[0])} in the {share} with the lowest, a difference of "
+        f"The {noun} averages {format_number(groups.iloc[-1])} in the {top} with the highest predictions and "
+        f"{format_number(groups.iloc[0])} in the {bottom} with the lowest, a difference of "
         f"{_with_interval(gap, result, with_p=True)}."
     )
 

@@ -34,7 +34,7 @@ def format_number(value: float, digits: int | None = None) -> str:
         return "n/a"
     if digits is not None:
         return f"{value:z,.{digits}f}"
-    if value == 0 or not 1e-4 <= abs(value) < 1e15:
+    if value == 0 or not 1e-6 <= abs(value) < 1e15:
         return f"{value + 0:.3g}"
     decimals = 3 - math.floor(math.log10(abs(value))) - (abs(value) < 1)
     return f"{value:,.{max(decimals, 0)}f}"

@@ -207,4 +207,6 @@ def shared_title(titles: Sequence[str]) -> str:
     ends = {"".join(re.findall(r"(?: on [^,]*)?(?:, by .*)?$", subject)) for subject in subjects}
     ends = ends if len(ends) == 1 else {"".join(re.findall(", by .*$", subject)) for subject in subjects}
     end = ends.pop() if len(ends) == 1 and start else ""
-    return ": ".join(filter(None, [in_words(list(dict.fromkeys(kinds))), start + end]))
+    return ": ".join(
+        filter(None, [in_words(list(dict.fromkeys(kinds))), "" if start + end == "effect" else start + end])
+    )

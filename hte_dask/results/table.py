@@ -116,7 +116,11 @@ class Table:
     def to_string(self, *, level: float | None = None, digits: int | None = None) -> str:
         """The table as it prints, with intervals at `level` and numbers with `digits` decimals."""
         grid = self.at_level(level).grid(digits)
-        rows = [list(map(text.for_terminal, row)) for row in (grid.header, *grid.rows)]
+        header = [grid.header]
+        if any(": " in name for name in grid.header):
+            # A name such as "Income: cash" takes two lines.
+            header = [[name.rpartition(": ")[part] for name in grid.header] for part in (0, 2)]
+        rows = [list(map(text.for_terminal, row)) for row in (*header, *grid.rows)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = [
             "  ".join(
@@ -126,8 +130,8 @@ class Table:
             for row in rows
         ]
         for at in sorted(grid.headings, reverse=True):
-            lines.insert(at + 1, f"[{text.for_terminal(grid.headings[at])}]")
-        lines.insert(1, "-" * (sum(widths) + 2 * len(widths) - 2))
+            lines.insert(at + len(header), f"[{text.for_terminal(grid.headings[at])}]")
+        lines.insert(len(header), "-" * (sum(widths) + 2 * len(widths) - 2))
         above = [self.heading, *(f"Caution: {caution}" for caution in self.cautions)]
         return "\n".join([*map(wrapped, above), *lines, *map(wrapped, self.at_level(level).footnotes)])
 

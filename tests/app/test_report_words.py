@@ -139,3 +139,10 @@ def test_a_pipelines_level_labels_and_layouts_reach_its_files(tmp_path):
         (tmp_path / "wrong.toml").write_text(path.read_text().replace(right, wrong))
         with pytest.raises(hd.InputError, match=r"blp_3|`caption`|`level`|`labels`|`below`"):
             read_pipeline(tmp_path / "wrong.toml")
+
+
+def test_unequal_groups_are_not_called_thirds(read):
+    data = trial(900)
+    fit = given_fit(data, data["x1"], train_idx=(data["x1"] > 0) | (data.index % 3 == 0))
+    sizes = hd.gates(fit).frame["size"]
+    assert f"in the {sizes[2] / sizes[4]:.0%} of rows with the highest" in read(fit)
