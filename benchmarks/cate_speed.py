@@ -32,6 +32,7 @@ def ours(data, kind):
         "d",
         data=data,
         metalearner=kind,
+        algorithm="xgboost",
         learner_params={"xgboost": PARAMS},
         **({"learner_ps": "lm"} if kind == "x" else {"prop_score": 0.5}),
         seed=1,

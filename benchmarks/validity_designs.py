@@ -2,7 +2,7 @@
 
     python benchmarks/validity_designs.py ensemble|others|undeclared|checks|morocco [--trials N] [--cells TEXT]
 
-The effect is the same for everyone, 0 or 3. As in validity.py, an ensemble has 10 repetitions and forests 60 trees.
+The effect is the same for everyone, 0 or 3. As in validity.py, an ensemble has 4 repetitions.
 `morocco` is a placebo with the defaults on that trial, and needs $HTE_DASK_DATA.
 """
 

@@ -38,8 +38,12 @@ class Grouping:
         if isinstance(n_groups, bool) or not isinstance(n_groups, Integral) or not 2 <= n_groups <= most:
             raise InputError(f"`n_groups` must be a whole number from 2 to {most}, not {n_groups!r}.")
         everyone = np.flatnonzero(predicted), "all rows" if predicted.all() else "all ranked rows"
+        assigned = np.ones(len(predicted), bool) if study.d is None else ~np.isnan(study.d) | study.other_arm
+        assigned[rows.positions] = True
         choices = {
-            "auto": everyone,
+            "auto": everyone
+            if assigned[predicted].all()
+            else (np.flatnonzero(assigned & predicted), "the rows with an arm"),
             "all": everyone,
             "train": (np.flatnonzero(study.train & predicted), "the training rows"),
             "analysis": (rows.positions, "the analysed rows"),

@@ -74,7 +74,8 @@ class CutOptions(TypedDict, total=False):
     Attributes
     ----------
     group_on
-        The rows that set the cuts between groups: "auto" (the default) or "all", "train", or "analysis".
+        The rows that set the cuts between groups: "all", "train" or "analysis". The default, "auto", is all but those
+        whose treatment is missing.
     """
 
     group_on: str

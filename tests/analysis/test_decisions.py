@@ -124,3 +124,11 @@ def test_convergence_matches_the_spread_over_seeds():
     settling = hd.convergence(fit, precision=0.01)
     assert settling.tidy()["estimate"].iloc[-1] == pytest.approx(estimates(fit)["top-bottom"])
     assert np.sqrt(settling.needed) == pytest.approx(1.96 * np.std(single) / 0.01, rel=0.4)
+
+
+def test_rows_that_were_never_assigned_do_not_set_the_cuts():
+    data = trial(900)
+    data.loc[data["x1"] > 0.5, ["y", "d"]] = np.nan
+    fit = given_fit(data, data["x1"], train_idx="complete")
+    own, everyone = (hd.gates(fit, group_on=rows).tidy()["size"][:3] for rows in ("auto", "all"))
+    assert np.ptp(own) <= 3 and everyone.min() < 50
