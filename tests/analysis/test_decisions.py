@@ -131,4 +131,4 @@ def test_rows_that_were_never_assigned_do_not_set_the_cuts():
     data.loc[data["x1"] > 0.5, ["y", "d"]] = np.nan
     fit = given_fit(data, data["x1"], train_idx="complete")
     own, everyone = (hd.gates(fit, group_on=rows).tidy()["size"][:3] for rows in ("auto", "all"))
-    assert np.ptp(own) <= 3 and everyone.min() < 50
+    assert np.ptp(own) <= 3 and np.ptp(everyone) > 150
