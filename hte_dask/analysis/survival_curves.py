@@ -20,7 +20,7 @@ from hte_dask.base.arrays import Floats
 from hte_dask.base.errors import InputError
 from hte_dask.causal.assignment import Assignment
 from hte_dask.causal.censoring import FollowUp
-from hte_dask.causal.survival import follow_up
+from hte_dask.causal.survival import chances_of_follow_up, follow_up
 from hte_dask.results.table import Table, format_cells
 from hte_dask.stats.estimate import Estimate
 from hte_dask.stats.hazards import RiskSets
@@ -29,11 +29,11 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _STEPS = 200
+_PERIODS = 20
 _PRINTED_TIMES = 4
 _MEANING = (
     "The share free of the event, with the number at risk in brackets; groups go from the lowest predicted effect to "
-    "the highest. Each arm is weighted to stand for its whole group. Unlike `gates`, these curves do not allow for "
-    "censoring that depends on the covariates within a group."
+    "the highest. Each arm is weighted to stand for its whole group, and those still followed for those censored."
 )
 
 
@@ -90,6 +90,8 @@ def plan_survival_curves(
     rows = select_effect_rows(source, {"subset": subset, "received": False})
     grouping, followed = Grouping.of(source, rows, n_groups, group_on, restrict_by), follow_up(study, rows.positions)
     times = followed.horizon * (np.arange(_STEPS + 1) / _STEPS)
+    starts = followed.horizon * (np.arange(_PERIODS) / _PERIODS)
+    factors = 1 / chances_of_follow_up(study, starts + starts[1] / 2)[:, rows.positions]
 
     def finish(done: Pass) -> SurvivalCurves:
         frame = pd.DataFrame(
@@ -104,16 +106,23 @@ def plan_survival_curves(
             outcome=study.roles["Y"],
         )
 
-    return Plan(source, [partial(_curves, followed, rows.assignment, grouping, times)], finish)
+    return Plan(source, [partial(_curves, followed, rows.assignment, grouping, times, starts, factors)], finish)
 
 
 def _curves(
-    rows: FollowUp, assignment: Assignment, grouping: Grouping, times: Floats, repetition: Repetition
+    rows: FollowUp,
+    assignment: Assignment,
+    grouping: Grouping,
+    times: Floats,
+    starts: Floats,
+    factors: Floats,
+    repetition: Repetition,
 ) -> Estimate:
     cell, weights = 2 * grouping(repetition) + assignment.d, rows.weights * assignment.inverse_probability
     found = np.full((2, 2 * grouping.n_groups, len(times)), np.nan)
     for at in np.unique(cell).astype(int):
         own = cell == at
-        found[0, at] = RiskSets.of(rows.time[own], rows.event[own], weights[own]).kaplan_meier(times)
+        sets = RiskSets.of(rows.time[own], rows.event[own], weights[own])
+        found[0, at] = sets.weighted_kaplan_meier(times, starts, factors[:, own])
         found[1, at] = own.sum() - np.searchsorted(np.sort(rows.time[own]), times)
     return Estimate.of_details(found.ravel())

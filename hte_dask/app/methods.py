@@ -46,7 +46,7 @@ _ANALYSES = {
     "balance": "We checked balance with standardised differences and a joint score test.",
     "clan": "We compared the covariates of the top and the bottom group, with Holm's adjustment.",
     "compliers": "We described the compliers by the effect on each variable times take-up, over that on take-up.",
-    "survival_curves": "We drew each arm's curve within those groups (Kaplan and Meier 1958).",
+    "survival_curves": "We drew each arm's curve in those groups (Kaplan and Meier 1958), weighted for censoring.",
     "effect_curve": _PROJECTION.format("a natural cubic spline, with a band that holds the whole curve"),
     "projection": _PROJECTION.format("the covariates"),
     TEST: "We tested whether the effect differs at all with score tests of many shapes in each covariate, calibrated "

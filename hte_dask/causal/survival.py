@@ -40,6 +40,18 @@ def survival_outcome(study: Study) -> Completed:
     return Completed(y, followed)
 
 
+def chances_of_follow_up(study: Study, times: Floats) -> Floats:
+    """`times` by rows: the bounded chance of not being censored before then. NaN outside the training rows."""
+    chances = np.full((len(times), len(study.y)), np.nan)
+    for arm in (0, 1):
+        rows = study.train & (study.d == arm)
+        chances[:, rows] = 1
+        if (own := follow_up(study, rows)).censored.any():
+            censoring = _hazards(own.censorings, _predictors(study, rows), study.design.take(rows))
+            chances[:, rows] = [censoring.survival_before(time) for time in times]
+    return np.maximum(chances, LEAST_FOLLOWED)
+
+
 def follow_up(study: Study, rows: Mask | Ints) -> FollowUp:
     assert study.event is not None
     return FollowUp.of(study.y[rows], study.event[rows], study.roles["horizon"], study.design.take(rows).weights)
@@ -99,11 +111,16 @@ def complete_times(rows: FollowUp, X: Floats, design: Design, restricted_mean: b
     """
     if not rows.censored.any():
         return Completed(rows.outcome(restricted_mean), np.ones(len(X)))
+    events, censoring = (_hazards(sets, X, design) for sets in (rows.events, rows.censorings))
     with threadpool_limits(1):
-        events, censoring = (Hazards.fit(sets, _log_rates(sets, X, design)) for sets in (rows.events, rows.censorings))
         return Completed(
             pseudo_outcome(rows, events, censoring, restricted_mean), censoring.survival_before(rows.horizon)
         )
+
+
+def _hazards(sets: RiskSets, X: Floats, design: Design) -> Hazards:
+    with threadpool_limits(1):
+        return Hazards.fit(sets, _log_rates(sets, X, design))
 
 
 def _log_rates(sets: RiskSets, X: Floats, design: Design) -> Floats:

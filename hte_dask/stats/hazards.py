@@ -1,6 +1,6 @@
 """Kaplan-Meier curves and proportional hazards, at a cost that is linear in the rows once they are sorted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -46,6 +46,14 @@ class RiskSets:
         """The chance of no ending up to each time in `at`, or `before` it."""
         curve = np.append(1, np.cumprod(1 - (self.endings / self.at_risk()).clip(max=1)))
         return curve[np.searchsorted(self.times, at, "left" if before else "right")]
+
+    def weighted_kaplan_meier(self, at: Floats, starts: Floats, factors: Floats) -> Floats:
+        """With the weights multiplied by `factors`, periods by rows, in the periods that begin at `starts`."""
+        period, hazard = np.searchsorted(starts, self.times, "right") - 1, np.empty(len(self.times))
+        for each in np.unique(period):
+            own = replace(self, weights=self.weights * factors[each])
+            hazard[period == each] = (own.endings / own.at_risk())[period == each]
+        return np.append(1, np.cumprod(1 - hazard.clip(max=1)))[np.searchsorted(self.times, at, "right")]
 
 
 @dataclass(frozen=True)

@@ -40,8 +40,8 @@ def test_without_covariates_the_effect_is_the_gap_between_kaplan_meier_curves():
 
 
 def test_the_curves_are_kaplan_meiers_in_the_groups_of_gates():
-    data = trial(300, horizon=2)
-    curves = hd.survival_curves(given_fit(data, data["x1"], n_folds=1, X=X, **EVENT), 2)
+    data = trial(300, horizon=2).assign(one=1)
+    curves = hd.survival_curves(given_fit(data, data["x1"], n_folds=1, X=["one"], **EVENT), 2)
     top_treated = data[(data["x1"] > data["x1"].median()) & (data["d"] == 1)]
     own = curves.tidy().query("group == 2 and curve == '1'")
     assert own["survival"].to_numpy() == pytest.approx(curve(top_treated)(own["time"]))
@@ -50,6 +50,16 @@ def test_the_curves_are_kaplan_meiers_in_the_groups_of_gates():
     assert [len(panel.lines) for panel in curves.plot(Figure().subplots()).child_axes] == [2, 2]
     with pytest.raises(hd.InputError, match="need a fit of a time to an event"):
         hd.survival_curves(given_fit(trial(), np.zeros(300)))
+
+
+def test_the_curves_allow_for_censoring_that_depends_on_the_covariates():
+    rng = np.random.default_rng(0)
+    data = trial(6000).assign(frail=rng.integers(2, size=6000))
+    time, dropout = rng.exponential(1 / np.where(data["frail"], [[1.0], [0.8]], 0.1))
+    data = data.assign(y=np.minimum(time, dropout), event=time < dropout)
+    curves = hd.survival_curves(given_fit(data, data["x1"], n_folds=1, X=["frail"], **EVENT), 2).tidy()
+    truth = (time > 2).mean()
+    assert abs(curves.query("time == 2")["survival"].mean() - truth) < 0.02 < (curve(data)(2) - truth) / 2
 
 
 def test_the_unit_of_time_and_rows_without_weight_change_nothing():
