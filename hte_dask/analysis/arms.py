@@ -59,7 +59,7 @@ class ArmRows(Rows):
         if not self.picks:
             return self.pairs[0].mean(scores)
         own = self.probabilities[np.arange(len(self.arm)), self.arm]
-        spread, published = None if self.design.clusters is None else 1 / own, self.se == "published"
+        spread, published = 1 / own, self.se == "published"
         return robust_mean(scores, self.design.weights, self.design.clusters, spread=spread, published=published)
 
     def _of_pairs(self, repetition: Repetition) -> list[Repetition]:

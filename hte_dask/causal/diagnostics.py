@@ -176,7 +176,7 @@ def _thin_arms(assignment: Assignment) -> list[str]:
     """Robust errors rest on the smaller arm's count of clusters, however many the other arm has."""
     counts = {name: assignment.design.count(assignment.d == arm) for name, arm in _ARMS}
     return [
-        f"The {name} arm has only {count} {_unit(assignment.design)}s, so p-values can be much too small."
+        f"The {name} arm has only {count} {_unit(assignment.design)}s, so the intervals need nearly normal outcomes."
         for name, count in counts.items()
         if count < FEW
     ]

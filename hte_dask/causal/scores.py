@@ -49,8 +49,9 @@ class Scores:
             size = design.mean(self.denominator)
             values = design.mean(scores) / size
             scores = values + (scores - values * self.denominator) / size
-        # A row of a rare arm has a noisier score, which costs degrees of freedom when its clusters are few.
-        spread = None if design.clusters is None else self.assignment.inverse_probability
+        # A row of a rare arm has a noisier score, which costs degrees of freedom when that arm is small.
+        d = self.assignment.d
+        spread = 1 / np.abs(1 - d - d.mean()) if design.clusters is None else self.assignment.inverse_probability
         return robust_mean(
             scores, design.weights, design.clusters, spread=spread, fixed=self.fixed, published=published
         )

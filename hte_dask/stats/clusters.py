@@ -48,6 +48,14 @@ def effective_clusters(shares: Floats) -> float:
     return float((total[squares > 0] ** 2 / squares[squares > 0]).min(initial=np.inf))
 
 
+def rows_as_clusters(deviations: Floats) -> Ints | None:
+    """A cluster for each row if few rows carry a term, so that they get the correction for few clusters.
+
+    `deviations` are rows by terms, and proportional to the standard deviation of each row's influence.
+    """
+    return np.arange(len(deviations)) if round(effective_clusters(deviations**2), 6) < ENOUGH_CLUSTERS else None
+
+
 class Reduced(NamedTuple):
     """The positions of the corrected clusters, what stands in for the contrasts in each, and each term's dof."""
 

@@ -19,7 +19,7 @@ def jackknife_regression(
 
     The errors stay honest where few rows decide a term. One that a single cluster decides has none.
     """
-    usual = robust_regression(design, y, contrasts, weights, clusters)
+    usual = robust_regression(design, y, contrasts, weights, clusters, published=clusters is None)
     roots = np.ones(len(y)) if weights is None else np.sqrt(weights)
     basis = design * roots[:, None]
     root = inverse_root(basis.T @ basis)[0]

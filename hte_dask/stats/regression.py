@@ -3,7 +3,7 @@
 import numpy as np
 
 from hte_dask.base.arrays import Floats, Ints
-from hte_dask.stats.clusters import cluster_sums, count_clusters, reduce_bias, usual_factor
+from hte_dask.stats.clusters import cluster_sums, count_clusters, reduce_bias, rows_as_clusters, usual_factor
 from hte_dask.stats.estimate import Estimate
 from hte_dask.stats.fixed_effects import FixedEffects
 
@@ -20,12 +20,14 @@ def robust_mean(
     """The weighted mean of a vector, or of each column of a matrix.
 
     `spread` is as in `reduce_bias`, and `fixed` holds the effects that were fitted in making the values.
-    `published` keeps CR1 however few the clusters.
+    `published` keeps HC1 or CR1 however few the rows or clusters.
     """
     values = values.reshape(len(values), -1)
     shares = np.full(len(values), 1 / len(values)) if weights is None else weights / weights.sum()
     mean = values.mean(axis=0) if weights is None else shares @ values
     deviations = values - mean
+    if clusters is None and not published:
+        clusters = rows_as_clusters((np.sqrt(shares) * (1 if spread is None else spread))[:, None])
     influence = cluster_sums(deviations * shares[:, None], clusters)
     corrected = None if published or clusters is None else mean_correction(deviations[:, 0], shares, clusters, spread)
     if corrected is not None:
@@ -59,7 +61,7 @@ def robust_regression(
     """Weighted least squares of `y` on `design` and `fixed` effects, as `contrasts` (terms by coefficients).
 
     Collinear columns do no harm; a contrast that they leave undetermined is NaN. Centre columns that lie
-    far from zero first, or they look collinear with the intercept. `published` keeps CR1 however few the clusters.
+    far from zero first, or they look collinear with the intercept. `published` is as in `robust_mean`.
     """
     if contrasts is None:
         contrasts = np.eye(design.shape[1])
@@ -70,10 +72,12 @@ def robust_regression(
     inverse = root @ root.T
     coefficients = inverse @ (weighted.T @ y)
     residual = y - design @ coefficients
-    influence = cluster_sums(((contrasts @ inverse) @ weighted.T * residual).T, clusters)
+    loadings, roots = (contrasts @ inverse) @ weighted.T, np.ones(len(y)) if weights is None else np.sqrt(weights)
+    if clusters is None and not published:
+        clusters = rows_as_clusters((loadings / np.where(roots > 0, roots, 1)).T)
+    influence = cluster_sums((loadings * residual).T, clusters)
     values, dof = contrasts @ coefficients, None
     if clusters is not None and not published and root.size:
-        roots = np.ones(len(y)) if weights is None else np.sqrt(weights)
         basis = design @ root * roots[:, None]
         if reduced := reduce_bias(basis, contrasts @ root, roots, residual, clusters):
             scores = cluster_sums(basis * (roots * residual)[:, None], clusters)[reduced.positions]

@@ -61,7 +61,8 @@ def test_absorbed_effects_equal_indicators(seed, n_factors):
     x, y, weights = rng.normal(size=(200, 2)), rng.normal(size=200), rng.uniform(1, 4, 200)
     indicators = np.hstack([np.eye(factor.max() + 1)[factor][:, 1:] for factor in factors])
     expected = sm.WLS(y, with_intercept(x, indicators), weights).fit(cov_type="HC1")
-    ours = robust_regression(with_intercept(x), y, np.eye(3)[1:], weights, fixed=FixedEffects.of(factors, None))
+    fixed = FixedEffects.of(factors, None)
+    ours = robust_regression(with_intercept(x), y, np.eye(3)[1:], weights, fixed=fixed, published=True)
     np.testing.assert_allclose([ours.values, ours.std_error], [expected.params[1:3], expected.bse[1:3]], rtol=1e-6)
 
 

@@ -36,7 +36,7 @@ def test_regression_matches_statsmodels_in_any_units(seed, clustered, unit):
 
 def test_collinear_columns_are_missing_and_leave_the_rest_alone():
     x, z, y = np.random.default_rng(0).normal(size=(3, 60))
-    ours = robust_regression(with_intercept(x, z, 2 * z), y)
+    ours = robust_regression(with_intercept(x, z, 2 * z), y, published=True)
     expected = sm.OLS(y, with_intercept(x, z)).fit(cov_type="HC1")
     np.testing.assert_allclose(ours.values[:2], expected.params[:2])
     np.testing.assert_allclose(ours.std_error[:2], expected.bse[:2])
