@@ -14,10 +14,11 @@ from hte_dask.analysis.rows import EffectRows
 from hte_dask.analysis.sources import HeldOut, Source
 from hte_dask.base.arrays import Floats, Mask
 from hte_dask.base.seeds import Key
+from hte_dask.causal.overlap import extrapolation, widened
 from hte_dask.stats.design import Design
 from hte_dask.stats.estimate import Estimate, Term
 from hte_dask.stats.jackknife import jackknife_regression
-from hte_dask.stats.regression import inverse_root, robust_mean
+from hte_dask.stats.regression import inverse_root, least_squares, robust_mean
 
 
 def plan_mean_baseline(source: Source, rows: EffectRows) -> Plan[Floats]:
@@ -32,24 +33,36 @@ def plan_mean_baseline(source: Source, rows: EffectRows) -> Plan[Floats]:
 class RowScores(NamedTuple):
     """Each analysed row's doubly robust score, and for an effect on compliers that of its `take_up`.
 
-    Given the covariates, the mean of the first, over that of any second, is the effect.
+    Given the covariates, the mean of the first, over that of any second, is the effect. With poor overlap, `unseen` has
+    the error of each row's extrapolated outcomes.
     """
 
     values: Floats
     take_up: Floats | None
     design: Design
+    unseen: Floats | None
 
     def take(self, rows: Mask) -> "RowScores":
-        return RowScores(
-            self.values[rows], None if self.take_up is None else self.take_up[rows], self.design.take(rows)
-        )
+        take_up, unseen = (None if each is None else each[rows] for each in (self.take_up, self.unseen))
+        return RowScores(self.values[rows], take_up, self.design.take(rows), unseen)
 
     @property
     def average(self) -> float:
         return self.design.mean(self.values) / (1 if self.take_up is None else self.design.mean(self.take_up))
 
     def regress(self, columns: Floats, contrasts: Floats) -> Estimate:
-        """`contrasts` of the coefficients of the effect's projection on the `columns`, with jackknife errors."""
+        """`contrasts` of the coefficients of the effect's projection on the `columns`, with jackknife errors.
+
+        With poor overlap, each error grows with what the rows without a counterpart add to its term.
+        """
+        found = self._regress(columns, contrasts)
+        if self.unseen is None:
+            return found
+        share = 1 if self.take_up is None else self.design.mean(self.take_up)
+        unseen = least_squares(columns, self.unseen / share, self.design.weights)
+        return widened(found, np.abs(contrasts @ unseen).sum(axis=1))
+
+    def _regress(self, columns: Floats, contrasts: Floats) -> Estimate:
         weights, clusters = self.design.weights, self.design.clusters
         plain = jackknife_regression(columns, self.values, contrasts, weights, clusters)
         if self.take_up is None:
@@ -93,7 +106,8 @@ def _scores(rows: EffectRows, repetition: Repetition) -> Estimate:
 
 def _as_scores(rows: EffectRows, joined: Floats) -> RowScores:
     values, take_up = np.split(joined, [len(rows.positions)])
-    return RowScores(values, take_up if take_up.size else None, rows.design)
+    unseen = extrapolation(rows.y, rows.assignment) if rows.assignment.poor_overlap else None
+    return RowScores(values, take_up if take_up.size else None, rows.design, unseen)
 
 
 def seed_of(source: Source) -> int:
