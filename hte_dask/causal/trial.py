@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 
 from hte_dask.base.arrays import Floats, Ints, Mask
+from hte_dask.base.errors import InputError
 from hte_dask.causal.assignment import Assignment
 from hte_dask.causal.attrition import completed_outcome
 from hte_dask.causal.dependence import settle_dependence
@@ -85,7 +86,15 @@ def check_comparison(study: Study, estimates_propensity: bool) -> None:
     """Refuse a probability that the covariates contradict, and a horizon that few are followed to."""
     assignment = Assignment.of(study).take(study.train)
     if not (study.observational or (estimates_propensity and assignment.source == "share")):
-        assignment.check_share(study.X[study.train])
+        try:
+            assignment.check_share(study.X[study.train])
+        except InputError as error:
+            if lost := (np.isnan(study.y) & ~np.isnan(Assignment.of(study).d) & ~study.train).sum():
+                raise InputError(
+                    f"{error} If that is only because {lost:,} rows without an outcome are left out, keep them with "
+                    'missing_outcomes="weight".'
+                ) from None
+            raise
     if study.event is not None:
         require_follow_up(study)
 

@@ -141,7 +141,7 @@ def test_clan_without_evidence_says_so_in_every_export(tmp_path):
     table = hd.clan(fit)
     assert table.tidy().query("term == 'top-bottom'")["p_value"].min() < 0.001
     page = hd.write_report(fit, tmp_path / "report.html", [table]).read_text()
-    assert "does not show that the effect differs" in page and page.count("<h2>CLAN") == 1
+    assert "does not show that the effect differs" in page and page.count("<h3>CLAN") == 1
     drawn = table.plot(Figure().subplots()).get_title("left").replace("\n", " ")
     for text in (
         " ".join(repr(table).split()),

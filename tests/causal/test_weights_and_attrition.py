@@ -185,3 +185,10 @@ def test_placebo_draws_reject_rarely_and_the_real_effect_stands_out(tmp_path):
     assert hd.placebo(tmp_path / "s", 5, n_cores=1, progress=False).statistics.equals(result.statistics[:5])
     with pytest.raises(hd.InputError, match="give `prop_score` or `strata`"):
         hd.placebo(estimate("cate", trial()))
+
+
+def test_attrition_that_unbalances_the_arms_is_named_as_a_possible_cause():
+    data = trial(3000)
+    data.loc[(data["d"] == 1) & (data["x1"] > 0.3), "y"] = np.nan
+    with pytest.raises(hd.InputError, match=r'covariates predict the treatment.*missing_outcomes="weight"'):
+        estimate("ensemble_hte", data, train_idx="complete")
