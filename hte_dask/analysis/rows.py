@@ -1,6 +1,7 @@
 """The rows of an analysis, and the estimates that any analysis is made of."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -9,11 +10,12 @@ from hte_dask.analysis.records import Repetition
 from hte_dask.base.arrays import Floats, Ints
 from hte_dask.causal.assignment import Assignment
 from hte_dask.causal.overlap import extrapolation, widened
+from hte_dask.causal.rare_events import with_one_more_event
 from hte_dask.causal.scores import Nuisances, Scores, aipw_scores, regression_scores
 from hte_dask.stats.design import Design
 from hte_dask.stats.estimate import Estimate, Term
 from hte_dask.stats.fixed_effects import FixedEffects
-from hte_dask.stats.regression import least_squares, robust_regression, with_intercept
+from hte_dask.stats.regression import gram_inverse, least_squares, robust_regression, with_intercept
 
 _SAMPLED_ROWS = 200
 # Ties are alike in all repetitions, so one in this many is looked at.
@@ -132,10 +134,16 @@ class EffectRows(Rows):
         With poor overlap, each error grows with what the rows without a counterpart add to its term.
         """
         found = self._regress_effects(columns, contrasts, repetition)
+        if self.se != "published":
+            found = with_one_more_event(found, self.y, self.assignment.d, partial(self._loadings, columns, contrasts))
         if not self.assignment.poor_overlap:
             return found
         unseen = least_squares(columns, extrapolation(self.y, self.assignment), self.design.weights)
         return widened(found, np.abs(contrasts @ unseen).sum(axis=1))
+
+    def _loadings(self, columns: Floats, contrasts: Floats) -> Floats:
+        weighted = self.design.weighted(columns.T)
+        return contrasts @ gram_inverse(weighted @ columns)[0] @ weighted * self.assignment.inverse_probability
 
     def _regress_effects(self, columns: Floats, contrasts: Floats, repetition: Repetition) -> Estimate:
         if (scores := self.at(repetition).scores) is not None:

@@ -187,10 +187,10 @@ def _few_events(y: Floats, d: Floats | None) -> list[str]:
     for name, rows in [("analysed", seen)] if d is None else [(name, seen & (d == arm)) for name, arm in _ARMS]:
         own = y[rows]
         if len(own) and np.ptp(own) == 0:
-            cautions.append(f"The outcome is {own[0]:g} in all {len(own):,} {name} rows, so they add no uncertainty.")
+            cautions.append(f"The outcome is {own[0]:g} in all {len(own):,} {name} rows, so the intervals are rough.")
         elif len(own) and is_binary(y) and (count := min(own.sum(), len(own) - own.sum())) < FEW:
             cautions.append(
                 f"The outcome is {int(own.mean() <= 0.5)} in only {count:.0f} of the {len(own):,} {name} "
-                "rows, too few for reliable intervals."
+                "rows, so the intervals are rough."
             )
     return cautions

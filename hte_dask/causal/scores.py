@@ -8,6 +8,7 @@ import numpy as np
 from hte_dask.base.arrays import Floats
 from hte_dask.causal.assignment import Assignment
 from hte_dask.causal.overlap import extrapolation, overlap_scores, widened
+from hte_dask.causal.rare_events import with_one_more_event
 from hte_dask.causal.strata import residual_levels
 from hte_dask.stats.estimate import Estimate, Term
 from hte_dask.stats.fixed_effects import FixedEffects
@@ -88,7 +89,7 @@ def average_effects(
     `counterfactuals` replace the `outcomes` in `att` and `atc`. With poor overlap, each term's error grows with the
     share of its rows whose other outcome is extrapolated.
     """
-    d, design = assignment.d, assignment.design
+    d, design, observed = assignment.d, assignment.design, y
     level = residual_levels(y - np.where(d == 1, outcomes.treated, outcomes.untreated), assignment)
     y, others = y - level, counterfactuals or outcomes
     inverse, odds = assignment.inverse_probability, standing_for_the_other_arm(assignment)
@@ -101,6 +102,12 @@ def average_effects(
         np.array([ones, d, 1 - d, ones, ones]),
     )
     found = Scores(numerator.T, assignment, denominator.T, design.fixed_effects()).estimate()
+
+    def loadings() -> Floats:
+        each = np.array([inverse, d + (1 - d) * odds, d * odds + 1 - d, d * inverse, (1 - d) * inverse])
+        return design.weighted(each) / design.weighted(denominator).sum(axis=1, keepdims=True)
+
+    found = with_one_more_event(found, observed, d, loadings)
     if assignment.poor_overlap:
         of_untreated, of_treated = extrapolation(y, assignment).T
         errors = np.array([of_untreated + of_treated, d * of_untreated, (1 - d) * of_treated, of_treated, of_untreated])

@@ -1,6 +1,7 @@
 """`heterogeneity_test`, `projection` and `effect_curve`, and what the summary, CLAN and the report make of the test."""
 
 import io
+import re
 
 import numpy as np
 import pandas as pd
@@ -141,7 +142,7 @@ def test_clan_without_evidence_says_so_in_every_export(tmp_path):
     table = hd.clan(fit)
     assert table.tidy().query("term == 'top-bottom'")["p_value"].min() < 0.001
     page = hd.write_report(fit, tmp_path / "report.html", [table]).read_text()
-    assert "does not show that the effect differs" in page and page.count("<h3>CLAN") == 1
+    assert "does not show that the effect differs" in page and len(re.findall(r"<h3>Table \d+. CLAN", page)) == 1
     drawn = table.plot(Figure().subplots()).get_title("left").replace("\n", " ")
     for text in (
         " ".join(repr(table).split()),
