@@ -90,7 +90,7 @@ def poor_overlap(data):
     [
         (with_outlier, {"prop_score": 0.5}, "One row makes up"),
         (poor_overlap, {"prop_score": "p"}, "Poor overlap"),
-        (lambda data: data.assign(y=data["y"] > 4.2), {"prop_score": 0.5}, "too few for reliable intervals"),
+        (lambda data: data.assign(y=data["y"] > 4.2), {"prop_score": 0.5}, "so the intervals are rough"),
         (None, {"se_cluster_id": np.arange(600) // 50, "prop_score": 0.5}, "With only"),
         (
             lambda data: data.assign(y=data["y"].mask((data.index < 200) & (data["d"] == 1))),
