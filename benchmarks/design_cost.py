@@ -11,7 +11,7 @@ from measure import in_fresh_process, timed
 import hte_dask as hd
 from hte_dask.causal.assignment import Assignment
 from hte_dask.causal.dependence import find_dependence
-from hte_dask.data.study import load_study
+from hte_dask.data.arguments import load_study
 
 X = ["x1", "x2", "x3", "x4", "x5"]
 QUIET = {"seed": 1, "progress": False}

@@ -8,8 +8,8 @@ import pandas as pd
 import pyarrow.csv
 from measure import in_fresh_process, timed
 
+from hte_dask.data.arguments import load_study
 from hte_dask.data.files import read_data
-from hte_dask.data.study import load_study
 
 N = 1_000_000
 READERS = {"csv": lambda path: pyarrow.csv.read_csv(path).to_pandas(), "parquet": pd.read_parquet, "dta": pd.read_stata}

@@ -13,8 +13,9 @@ from hte_dask.analysis.sources import Source, as_source
 from hte_dask.base.errors import InputError, listing, unknown_name
 from hte_dask.base.text import arms_in_brackets
 from hte_dask.data import columns
+from hte_dask.data.arguments import either
 from hte_dask.data.comparisons import find_arms
-from hte_dask.data.study import Study, either
+from hte_dask.data.study import Study
 from hte_dask.results.stacked import Stacked
 from hte_dask.results.table import Request, Table
 

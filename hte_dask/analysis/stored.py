@@ -19,9 +19,11 @@ from hte_dask.base.arrays import Floats, Mask
 from hte_dask.base.errors import InputError, StoreError
 from hte_dask.base.text import for_terminal
 from hte_dask.causal.assignment import Assignment
+from hte_dask.data.arguments import load_study
+from hte_dask.data.building import against
 from hte_dask.data.comparisons import one_comparison, position_of
 from hte_dask.data.design import DesignOptions
-from hte_dask.data.study import Study, load_study
+from hte_dask.data.study import Study
 from hte_dask.stats.estimate import Estimate
 from hte_dask.store.packing import PackedSlots
 from hte_dask.store.records import Unusable
@@ -83,7 +85,7 @@ class StoredFit:
                 "Compliers are defined against the fit's own control, so `control` cannot go with `received`."
             )
         treated = study.roles["control"] if pick.arm is None else [arm]
-        return replace(self, study=study.parts[pick.control].against(treated, [control]), within=study, pick=pick)
+        return replace(self, study=against(study.parts[pick.control], treated, [control]), within=study, pick=pick)
 
     def typical_propensity(self) -> Floats | None:
         """Where it is estimated, the mean of the first few repetitions', in whichever order fits were combined."""

@@ -17,7 +17,8 @@ from hte_dask.base.errors import InputError
 from hte_dask.causal.assignment import Assignment
 from hte_dask.causal.neighbours import neighbour_agreement
 from hte_dask.data import values
-from hte_dask.data.study import Study, load_study, once_per_study
+from hte_dask.data.arguments import load_study
+from hte_dask.data.study import Study, once_per_study
 from hte_dask.stats.clusters import count_clusters
 from hte_dask.stats.groups import examples_of, lies_within, row_patterns
 

@@ -11,9 +11,10 @@ from hte_dask.causal.assignment import Assignment
 from hte_dask.causal.attrition import completed_outcome
 from hte_dask.causal.dependence import settle_dependence
 from hte_dask.causal.survival import require_follow_up, survival_outcome
+from hte_dask.data.arguments import load_treated_study
 from hte_dask.data.design import DesignOptions
 from hte_dask.data.event_columns import require_event_declared
-from hte_dask.data.study import Study, load_treated_study
+from hte_dask.data.study import Study
 from hte_dask.learners.sample import Sample
 from hte_dask.stats.design import Design
 

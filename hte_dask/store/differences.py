@@ -5,7 +5,8 @@ import pandas as pd
 
 from hte_dask.base.errors import listing
 from hte_dask.data import codebook
-from hte_dask.data.study import Study, load_study
+from hte_dask.data.arguments import load_study
+from hte_dask.data.study import Study
 from hte_dask.store.schema import Analysis
 
 

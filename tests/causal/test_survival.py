@@ -7,7 +7,7 @@ from trials import ESTIMATORS, LINEAR, X, average, estimate, fit_of, given_fit, 
 
 import hte_dask as hd
 from hte_dask.causal.survival import survival_outcome
-from hte_dask.data.study import load_study
+from hte_dask.data.arguments import load_study
 
 EVENT = {"event": "event", "horizon": 2}
 

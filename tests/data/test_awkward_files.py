@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 import hte_dask as hd
 from hte_dask.base import limits
 from hte_dask.data import codebook, columns
-from hte_dask.data.study import load_study
+from hte_dask.data.arguments import load_study
 from hte_dask.store.frames import frame_from_bytes, frame_to_bytes
 
 PLAIN = pd.DataFrame({"y": np.arange(60) / 4, "d": np.arange(60) % 2, "x": np.arange(60) % 7 + 0.5})

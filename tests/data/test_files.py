@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import hte_dask as hd
 from hte_dask.base import limits
-from hte_dask.data.study import load_study
+from hte_dask.data.arguments import load_study
 
 CLEAN = pd.DataFrame(
     {

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import hte_dask as hd
-from hte_dask.data.study import load_study
+from hte_dask.data.arguments import load_study
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,7 @@ from matplotlib.text import Text
 
 import hte_dask as hd
 from hte_dask.data import codebook, scales, values
-from hte_dask.data.study import load_study
+from hte_dask.data.arguments import load_study
 from hte_dask.store.frames import frame_from_bytes, frame_to_bytes
 
 SCALE = {1: "very bad", 2: "bad", 3: "fair", 4: "good", 5: "very good"}

@@ -9,7 +9,7 @@ import pytest
 
 import hte_dask as hd
 from hte_dask.data import codebook, values
-from hte_dask.data.study import load_study
+from hte_dask.data.arguments import load_study
 from hte_dask.store.frames import frame_from_bytes, frame_to_bytes
 
 FILES = Path(__file__).parent / "r"

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hte_dask.data.study import load_study
+from hte_dask.data.arguments import load_study
 from hte_dask.estimators.rules.grid import Grid
 from hte_dask.estimators.rules.wording import Wording
 

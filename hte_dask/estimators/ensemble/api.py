@@ -11,10 +11,11 @@ from hte_dask.base.errors import InputError, listing
 from hte_dask.base.seeds import Key
 from hte_dask.causal.assignment import Assignment
 from hte_dask.causal.trial import check_comparison
+from hte_dask.data.arguments import load_study
 from hte_dask.data.columns import require_same_rows
 from hte_dask.data.design import DesignOptions
 from hte_dask.data.event_columns import require_event_declared
-from hte_dask.data.study import Study, load_study
+from hte_dask.data.study import Study
 from hte_dask.estimators.ensemble.arrays import given_analysis
 from hte_dask.estimators.ensemble.fit import Fit
 from hte_dask.estimators.ensemble.options import HteOptions, PredictionOptions

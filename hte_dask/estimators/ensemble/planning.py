@@ -7,7 +7,8 @@ from hte_dask.base.errors import InputError
 from hte_dask.base.options import check_keywords
 from hte_dask.base.paths import local_path
 from hte_dask.causal.trial import load_trial
-from hte_dask.data.study import Study, load_study
+from hte_dask.data.arguments import load_study
+from hte_dask.data.study import Study
 from hte_dask.estimators.ensemble.options import PREDICTION_DEFAULTS, EnsembleOptions, HteOptions, PredictionOptions
 from hte_dask.estimators.ensemble.running import Run
 from hte_dask.estimators.ensemble.several import ensemble_of

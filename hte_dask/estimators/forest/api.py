@@ -12,8 +12,9 @@ from hte_dask.base.seeds import generator
 from hte_dask.base.tasks import TaskMap
 from hte_dask.causal.scores import EFFECTS
 from hte_dask.causal.trial import has_binary_target, load_trial
+from hte_dask.data.arguments import either
 from hte_dask.data.design import DesignOptions
-from hte_dask.data.study import Study, either
+from hte_dask.data.study import Study
 from hte_dask.estimators.forest.causal import FOLDS, CausalGrowth, grow_causal
 from hte_dask.estimators.forest.estimators import CausalForest
 from hte_dask.estimators.forest.partner import Partner

@@ -17,7 +17,7 @@ from hte_dask.base.seeds import resolve_seed
 from hte_dask.base.tasks import TaskMap
 from hte_dask.causal.diagnostics import diagnose_overlap
 from hte_dask.causal.trial import load_trial, sample_of
-from hte_dask.data.study import either, load_study
+from hte_dask.data.arguments import either, load_study
 from hte_dask.engine.tasks import run_tasks
 from hte_dask.engine.workers import count_cores
 from hte_dask.estimators.forest.causal import TARGET_OF_SPLIT, CausalFit, CausalGrowth, grow_causal
