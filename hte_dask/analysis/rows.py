@@ -135,15 +135,16 @@ class EffectRows(Rows):
         """
         found = self._regress_effects(columns, contrasts, repetition)
         if self.se != "published":
-            found = with_one_more_event(found, self.y, self.assignment.d, partial(self._loadings, columns, contrasts))
+            shares = partial(self._shares, columns, contrasts)
+            found = with_one_more_event(found, self.y, self.assignment.d, shares, self.assignment.inverse_probability)
         if not self.assignment.poor_overlap:
             return found
         unseen = least_squares(columns, extrapolation(self.y, self.assignment), self.design.weights)
         return widened(found, np.abs(contrasts @ unseen).sum(axis=1))
 
-    def _loadings(self, columns: Floats, contrasts: Floats) -> Floats:
+    def _shares(self, columns: Floats, contrasts: Floats) -> Floats:
         weighted = self.design.weighted(columns.T)
-        return contrasts @ gram_inverse(weighted @ columns)[0] @ weighted * self.assignment.inverse_probability
+        return contrasts @ gram_inverse(weighted @ columns)[0] @ weighted
 
     def _regress_effects(self, columns: Floats, contrasts: Floats, repetition: Repetition) -> Estimate:
         if (scores := self.at(repetition).scores) is not None:

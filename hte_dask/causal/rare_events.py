@@ -13,16 +13,19 @@ from hte_dask.stats.estimate import Estimate
 _ENOUGH_EVENTS = 20
 
 
-def with_one_more_event(estimate: Estimate, y: Floats, d: Floats, loadings: Callable[[], Floats]) -> Estimate:
+def with_one_more_event(
+    estimate: Estimate, y: Floats, d: Floats, shares: Callable[[], Floats], factors: Floats
+) -> Estimate:
     """Add the variance of one event in each arm where few carry a term, much as Agresti and Caffo's interval does.
 
-    `loadings` gives terms by rows: how far a row's outcome moves each term.
+    `shares` gives each row's part in each term, terms by rows. Its outcome moves the term by that times `factors`.
     """
     if not is_binary(y):
         return estimate
-    squares, added = loadings() ** 2, np.zeros(len(estimate.values))
+    squares, added = shares() ** 2, np.zeros(len(estimate.values))
+    moves = squares * factors**2
     for rows in (d == 0, d == 1):
-        total, rate = squares @ rows, y[rows].mean()
-        typical = squares**2 @ rows / np.where(total > 0, total, 1)
-        added += typical * (min(rate, 1 - rate) * total < _ENOUGH_EVENTS * typical)
+        rate = min(y[rows].mean(), 1 - y[rows].mean())
+        few = rate * (squares @ rows) ** 2 < _ENOUGH_EVENTS * (squares**2 @ rows)
+        added += few * (moves**2 @ rows) / np.maximum(moves @ rows, 1e-300)
     return widened(estimate, np.sqrt(added)) if added.any() else estimate

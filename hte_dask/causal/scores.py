@@ -102,12 +102,9 @@ def average_effects(
         np.array([ones, d, 1 - d, ones, ones]),
     )
     found = Scores(numerator.T, assignment, denominator.T, design.fixed_effects()).estimate()
-
-    def loadings() -> Floats:
-        each = np.array([inverse, d + (1 - d) * odds, d * odds + 1 - d, d * inverse, (1 - d) * inverse])
-        return design.weighted(each) / design.weighted(denominator).sum(axis=1, keepdims=True)
-
-    found = with_one_more_event(found, observed, d, loadings)
+    factors = np.array([inverse, d + (1 - d) * odds, d * odds + 1 - d, d * inverse, (1 - d) * inverse])
+    totals = design.weighted(denominator).sum(axis=1, keepdims=True)
+    found = with_one_more_event(found, observed, d, lambda: design.weighted(ones) / totals, factors)
     if assignment.poor_overlap:
         of_untreated, of_treated = extrapolation(y, assignment).T
         errors = np.array([of_untreated + of_treated, d * of_untreated, (1 - d) * of_treated, of_treated, of_untreated])

@@ -136,7 +136,7 @@ def test_a_pipeline_writes_files_and_a_report_of_every_estimator(tmp_path, run):
     assert pd.read_parquet(tmp_path / "out/ite.parquet").shape == (300, 6)
     assert {"estimate", "conf_low", "conf_high"} <= set(pd.read_csv(tmp_path / "out/forest.csv"))
     page = (tmp_path / "out/report.html").read_text()
-    assert all(title in page for title in ("<h2>TMLE", "<h2>Causal forest", "<h2>Causal rules", "<h2>GATES"))
+    assert all(f". {title}" in page for title in ("TMLE", "Causal forest", "Causal rules", "GATES"))
 
 
 SHIPPED_DATA = {

@@ -1,6 +1,7 @@
 """The robust regression and the pooling of repetitions, against statsmodels and plain formulas."""
 
 from functools import reduce
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -66,7 +67,8 @@ def test_pooling_follows_the_formula_however_it_is_grouped(seed, M, K, data):
 @given(st.lists(st.floats(0, 1), min_size=1, max_size=12))
 def test_holm_matches_statsmodels(p_values):
     adjusted = holm(np.array([np.nan, *p_values]))
-    np.testing.assert_allclose(adjusted[1:], multipletests(p_values, method="holm")[1])
+    with mock.patch("gc.collect"):  # statsmodels collects garbage on every call, which is slow in a long test run
+        np.testing.assert_allclose(adjusted[1:], multipletests(p_values, method="holm")[1])
     assert np.isnan(adjusted[0])
 
 

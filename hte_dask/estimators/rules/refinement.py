@@ -100,7 +100,7 @@ class Search:
 
     def _descend(self, fit: _Fit, candidates: list[Path], most_rules: int) -> _Fit:
         grid = self.target.grid
-        used = np.unique(grid.column_of[np.concatenate(candidates) // 2])
+        used = np.unique(grid.column_of[[cut // 2 for path in (*candidates, *fit.paths) for cut in path]])
         narrow = grid.narrowed(used if len(grid.columns) > _MOST_COLUMNS else np.arange(len(grid.columns)))
         while True:
             offers = list(dict.fromkeys([*self._relatives(fit), *self._extensions(fit, *narrow), *candidates]))
