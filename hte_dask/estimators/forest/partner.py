@@ -20,6 +20,8 @@ _REPEATS = 3
 _PRIOR_SHARE, _PRIOR_SPREAD = 0.5, 0.3
 # The share of the jackknife's variance that is kept. Averaging smooths the jumps of models that select.
 _JACKKNIFE = 2 / 3
+# A variance from twelve models is noisy, so it is drawn this far towards the usual one.
+_SMOOTHING = 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +32,8 @@ class Partner:
     ----------
     held_out, expected
         For the training rows, from the models that did not see them: what is predicted, and the outcome.
+    usual_spread
+        The median variance between the models.
     share
         The models' weight beside the forest.
     usual_gap
@@ -42,6 +46,7 @@ class Partner:
     p: float | None
     held_out: Floats
     expected: Floats
+    usual_spread: float
     share: float = _PRIOR_SHARE
     usual_gap: float = 0.0
     level_error: float = 0.0
@@ -51,8 +56,10 @@ class Partner:
         cls, sample: Sample, seed: int, run: TaskMap, d: Floats | None = None, p: Floats | None = None
     ) -> "Partner":
         seeds = [derive_seed(seed, "boost", repeat) for repeat in range(_REPEATS)]
-        fits, held_out, expected = zip(*run(_fit, (sample, d, p), seeds), strict=True)
-        return cls(list(fits), None if p is None else float(p.mean()), np.mean(held_out, 0), np.mean(expected, 0))
+        fits, each, expected = zip(*run(_fit, (sample, d, p), seeds), strict=True)
+        held_out = np.mean([fit.held_out(own) for fit, own in zip(fits, each, strict=True)], axis=0)
+        spread = float(np.median(np.vstack(each).var(axis=0, ddof=1)))
+        return cls(list(fits), None if p is None else float(p.mean()), held_out, np.mean(expected, axis=0), spread)
 
     def weighed(self, out_of_bag: Floats, residual: Floats, contrast: Floats | float, sample: Sample) -> "Partner":
         """With the share by which `contrast` times the mix fits the `residual` best, shrunk towards a half."""
@@ -79,22 +86,24 @@ class Partner:
         estimate = share * own + (1 - share) * forest[0]
         if len(forest) == 1:
             return estimate[None]
-        error, own_error = forest[1], np.sqrt(_JACKKNIFE * self.fits[0].folds.max() * each.var(axis=0, ddof=1))
+        spread = (1 - _SMOOTHING) * each.var(axis=0, ddof=1) + _SMOOTHING * self.usual_spread
+        error, own_error = forest[1], np.sqrt(_JACKKNIFE * self.fits[0].folds.max() * spread)
         # Their noise is taken to have a correlation of a half. Where they disagree, one of them is biased.
-        between = error * own_error + (own - forest[0]) ** 2 + 2 * self.usual_gap
+        between = error * own_error + (own - forest[0]) ** 2 / 2 + self.usual_gap
         variance = ((1 - share) * error) ** 2 + (share * own_error) ** 2 + share * (1 - share) * between
         return np.array([estimate, np.maximum(np.sqrt(variance), self.level_error)])
 
 
 def _fit(shared: tuple[Sample, Floats | None, Floats | None], seed: int) -> tuple[BoostFit, Floats, Floats]:
+    """The fit, each of its models' predictions of the training rows, and their held-out outcome."""
     sample, d, p = shared
     if p is None:
         fit = BOOST.fit(sample, seed)
-        expected = fit.held_out(fit.outcomes(sample.X))
-        return fit, expected, expected
+        outcomes = fit.outcomes(sample.X)
+        return fit, outcomes, fit.held_out(outcomes)
     fit = BOOST.fit(sample, seed, d, p)
-    untreated, treated = fit.held_out(fit.arms(sample.X, p))
-    return fit, treated - untreated, untreated + p * (treated - untreated)
+    untreated, treated = fit.arms(sample.X, p)
+    return fit, treated - untreated, fit.held_out(untreated + p * (treated - untreated))
 
 
 def _predict(shared: tuple[Floats, float | None], fit: BoostFit) -> Floats:
