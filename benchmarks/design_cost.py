@@ -22,7 +22,7 @@ def run(rows, trees, paired):
     data, pair = hd.simulate_trial(rows, seed=0), np.arange(rows) // 2
     data["d"] = (np.random.default_rng(0).integers(0, 2, rows)[pair] + np.arange(rows)) % 2
     design = {"data": data.assign(pair=pair), "strata": "pair"} if paired else {"data": data}
-    options = {"M": 1, "learner_params": {"grf": {"n_trees": trees}}, **QUIET}
+    options = {"M": 1, "algorithms": ["lm", "grf", "ridge"], "learner_params": {"grf": {"n_trees": trees}}, **QUIET}
     hd.ensemble_hte("y", "d", X, hd.simulate_trial(300, seed=0), **options)
     return timed(lambda: hd.ensemble_hte("y", "d", X, **design, **options).summary())[0]
 

@@ -18,7 +18,7 @@ y, d, school = (data.pop(name) for name in ("outcome.test.score", "treatment", "
 school = pd.factorize(school)[0]
 hd.CausalForest(1).fit(data, y, d)  # loads the kernels
 started = time.process_time()
-forest = hd.CausalForest(n_trees, seed=1, n_jobs=1).fit(data, y, d, clusters=school)
+forest = hd.CausalForest(n_trees, boost=False, seed=1, n_jobs=1).fit(data, y, d, clusters=school)
 ate, att = (forest.average_effect(target).tidy().iloc[0] for target in ("all", "treated"))
 seconds = time.process_time() - started
 script = Path(__file__).with_name("forest_grf.R")

@@ -48,7 +48,7 @@ def main():
     sample = draw("smooth", options.covariates, 0, options.rows)
     hd.RegressionForest(1).fit(sample.X[:50], sample.y[:50])  # loads the kernels
     started = time.process_time()
-    forest = hd.CausalForest(options.trees, seed=1, n_jobs=1).fit(sample.X, sample.y, sample.d)
+    forest = hd.CausalForest(options.trees, boost=False, seed=1, n_jobs=1).fit(sample.X, sample.y, sample.d)
     rows = forest.predict_interval(None if options.memory else sample.X_new)
     seconds = time.process_time() - started
     if options.memory:

@@ -2,7 +2,7 @@
 
     python benchmarks/scaling.py shapes|growth|million
 
-Times are CPU seconds on one core; a fit has 2 repetitions, and forests have 100 trees.
+Times are CPU seconds on one core; an ensemble has 2 repetitions, and the causal forest 100 trees.
 """
 
 import json
@@ -20,7 +20,7 @@ import hte_dask as hd
 
 SHAPES = ("plain", "binary", "categorical", "missing", "clustered", "wide")
 FEATURES = {
-    "ensemble_hte": {"M": 2, "learner_params": {"grf": {"n_trees": 100}}},
+    "ensemble_hte": {"M": 2},
     "causal_forest": {"n_trees": 100},
     "cate": {},
     "tmle": {},

@@ -2,13 +2,14 @@
 
     python benchmarks/tmle_coverage.py [--draws 1000] [--only WORD]
 
-The default library contains the true models. A main-effects GLM is wrong for both: it omits a product that
-confounds. With both models right, intervals should cover 93 to 97% of the time; with one right, the bias
-should be within Monte Carlo error; with neither, it should not. In small samples the Super Learner
+The library is eltmle's unless a case says otherwise, and contains the true models. A main-effects GLM is wrong for
+both: it omits a product that confounds. With both models right, intervals should cover 93 to 97% of the time; with one
+right, the bias should be within Monte Carlo error; with neither, it should not. In small samples the Super Learner
 gives the wrong GLM some weight beside the true model, so one case has more rows and one has that model alone.
 """
 
 import argparse
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -18,28 +19,30 @@ from scipy.stats import qmc
 import hte_dask as hd
 
 X = ["x1", "x2", "x3", "x4"]
+ELTMLE = partial(hd.tmle, library="eltmle")
 CASES = {
-    "tmle": (hd.tmle, {}, {}),
-    "tmle, binary": (hd.tmle, {"binary": True}, {}),
-    "tmle, classic": (hd.tmle, {}, {"cross_fit": False}),
-    "tmle, clusters": (hd.tmle, {"clustered": True}, {"se_cluster_id": "cluster"}),
-    "tmle, binary, clusters": (hd.tmle, {"binary": True, "clustered": True}, {"se_cluster_id": "cluster"}),
-    "aipw": (hd.tmle, {}, {"estimator": "aipw"}),
-    "tmle, outcome model wrong": (hd.tmle, {}, {"library": "glm", "propensity_library": "eltmle"}),
+    "tmle": (ELTMLE, {}, {}),
+    "tmle, binary": (ELTMLE, {"binary": True}, {}),
+    "tmle, classic": (ELTMLE, {}, {"cross_fit": False}),
+    "tmle, clusters": (ELTMLE, {"clustered": True}, {"se_cluster_id": "cluster"}),
+    "tmle, binary, clusters": (ELTMLE, {"binary": True, "clustered": True}, {"se_cluster_id": "cluster"}),
+    "aipw": (ELTMLE, {}, {"estimator": "aipw"}),
+    "tmle, outcome model wrong": (ELTMLE, {}, {"library": "glm", "propensity_library": "eltmle"}),
     "tmle, outcome model wrong, 20,000 rows": (
-        hd.tmle,
+        ELTMLE,
         {"n": 20_000},
         {"library": "glm", "propensity_library": "eltmle"},
     ),
     "tmle, outcome model wrong, the true propensity model alone": (
-        hd.tmle,
+        ELTMLE,
         {},
         {"library": "glm", "propensity_library": "interaction"},
     ),
-    "tmle, propensity model wrong": (hd.tmle, {}, {"propensity_library": "glm"}),
-    "tmle, both wrong": (hd.tmle, {}, {"library": "glm"}),
+    "tmle, propensity model wrong": (ELTMLE, {}, {"propensity_library": "glm"}),
+    "tmle, both wrong": (ELTMLE, {}, {"library": "glm"}),
     "cate, lm on the true terms": (hd.cate, {}, {"algorithm": "lm", "X": [*X, "x1_x3", "x2_squared"]}),
-    "cate": (hd.cate, {}, {}),
+    "cate, defaults": (hd.cate, {}, {}),
+    "tmle, defaults": (hd.tmle, {}, {}),
 }
 
 

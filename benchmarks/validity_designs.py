@@ -107,7 +107,12 @@ CELLS = {
     "attrition": attrition,
 }
 STRATIFIED = list(CELLS)[:4]
-OTHERS = {"cate": {}, "tmle": {}, "causal_forest": {}, "cre": {}}
+OTHERS = {
+    "cate": {"algorithm": "xgboost"},
+    "tmle": {"library": "eltmle"},
+    "causal_forest": {"n_trees": 200, "boost": False},
+    "cre": {"learner_y": "xgboost", "learner_ps": "xgboost"},
+}
 
 
 def draws(cell, trials):

@@ -38,8 +38,9 @@ UNSEEN = {
 CANCELLING = {"linear, cancelling": EFFECTS["linear"]}
 SIZE = 0.3
 QUIET = {"n_cores": 1, "progress": False}
-SMALL = {"M": 1}
-RIDGE = {"algorithms": ["ridge"]}
+FOREST = {"grf": {"n_trees": 60}}
+SMALL = {"M": 1, "algorithms": ["lm", "grf", "ridge"], "learner_params": {"grf": {"n_trees": 20}}}
+RIDGE = {"algorithms": ["ridge"], "learner_params": None}
 
 
 def stream(name, number):
@@ -116,7 +117,7 @@ NULL = {
     "200 covariates": lambda rng: (widened(simulate(Cell(), rng), 200, rng), {"prop_score": "p", **RIDGE}),
     "estimated propensity": confounded,
     "noisy effects": noisy_effects,
-    "T-learner": plain({"algorithms": ["lm"], "metalearner": "t"}, average=1),
+    "T-learner": plain({"algorithms": ["lm"], "metalearner": "t", "learner_params": None}, average=1),
     "12 clusters": designed("12 clusters"),
 }
 
@@ -154,7 +155,7 @@ def f_test(data):
 
 def power(cell, number):
     data = with_effect(cell, stream(cell, number))
-    table = hd.summary(fit_of(data, number, prop_score="p", M=4)).tidy().set_index("term")
+    table = hd.summary(fit_of(data, number, prop_score="p", M=10, learner_params=FOREST)).tidy().set_index("term")
     gap = table.loc["top-bottom"]
     return {
         "any": table["p_value"]["any"] < 0.05,
