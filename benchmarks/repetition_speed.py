@@ -60,7 +60,7 @@ CASES = {
     "20000x20": (partial(simulated, 20_000, 20), 200, 2),
     "200000x20": (partial(simulated, 200_000, 20), 40, 1),
     "social-pressure": (social_pressure, 100, 2),
-    "3000x500": (partial(simulated, 3000, 500), 500, 2),
+    "3000x500": (partial(simulated, 3000, 500), 500, 10),
     "20000x20-binary": (partial(simulated, 20_000, 20, binary=True), 200, 2),
 }
 

@@ -8,6 +8,9 @@ from hte_dask.base.arrays import Floats, Ints
 from hte_dask.forest.kernels.coding import find_codes
 from hte_dask.forest.kernels.records import N_CODES
 
+# Covariates are handled this many cells at a time: many of a small sample together, but never a copy of a large one.
+_BLOCK_CELLS = 2**17
+
 
 @dataclass(frozen=True)
 class CodedColumn:
@@ -30,28 +33,48 @@ def learn_bins(X: Floats, most_bins: int = N_CODES) -> list[CodedColumn]:
     try them on both sides and against all the rest. Where training saw none, they go with the median.
     A constant covariate gets no column, and columns with two codes come last.
     """
-    columns = []
-    for covariate in range(X.shape[1]):
-        values = np.sort(X[:, covariate]).astype(np.float64, copy=False)
-        observed = values[: np.searchsorted(values, np.nan)]
-        if len(observed) == len(values):
-            edges = _edges(observed, most_bins)
-            if len(edges):
-                median_code = int(np.searchsorted(edges, observed[len(observed) // 2]))
-                columns.append(CodedColumn(covariate, edges, 0, median_code))
-        elif len(observed):
-            edges = _edges(observed, min(most_bins, N_CODES - 1))
-            columns += [CodedColumn(covariate, edges, 1, 0), CodedColumn(covariate, edges, 0, len(edges) + 1)]
+    columns, n_rows = [], len(X)
+    usual_starts = _thinned(np.arange(1, n_rows), n_rows, most_bins)
+    for block in _blocks(X.shape[1], n_rows):
+        ordered = np.array(X[:, block].T, np.float64, order="C")
+        ordered.sort(axis=1)
+        # Covariates without ties or gaps are all cut at the same ranks.
+        untied, usual_edges = (
+            np.ravel((ordered[:, 1:] > ordered[:, :-1]).all(axis=1)),
+            _edges_before(ordered, usual_starts),
+        )
+        for covariate, (values, plain, edges) in enumerate(zip(ordered, untied, usual_edges, strict=True), block.start):
+            observed = values if plain and n_rows > 1 else values[: values.searchsorted(np.nan)]
+            if len(observed) == n_rows:
+                edges = edges if plain else _edges(observed, most_bins)
+                if len(edges):
+                    columns.append(CodedColumn(covariate, edges, 0, int(edges.searchsorted(observed[n_rows // 2]))))
+            elif len(observed):
+                edges = _edges(observed, min(most_bins, N_CODES - 1))
+                columns += [CodedColumn(covariate, edges, 1, 0), CodedColumn(covariate, edges, 0, len(edges) + 1)]
     return sorted(columns, key=lambda column: column.n_codes == 2)
 
 
+def _blocks(n_columns: int, n_rows: int) -> list[slice]:
+    step = max(_BLOCK_CELLS // max(n_rows, 1), 1)
+    return [slice(start, start + step) for start in range(0, n_columns, step)]
+
+
 def _edges(ordered: Floats, most_bins: int) -> Floats:
-    starts = np.flatnonzero(ordered[1:] > ordered[:-1]) + 1
-    if len(starts) >= most_bins:
-        cuts = np.minimum(_even_cuts(starts, len(ordered), most_bins), len(starts) - 1)
-        starts = starts[np.append(cuts[0], cuts[1:][cuts[1:] > cuts[:-1]])]
-    below, above = ordered[starts - 1], ordered[starts]
-    middle = below / 2 + above / 2
+    return _edges_before(ordered, _thinned(np.flatnonzero(ordered[1:] > ordered[:-1]) + 1, len(ordered), most_bins))
+
+
+def _thinned(starts: Ints, n_rows: int, most_bins: int) -> Ints:
+    if len(starts) < most_bins:
+        return starts
+    cuts = np.minimum(_even_cuts(starts, n_rows, most_bins), len(starts) - 1)
+    return starts[np.append(cuts[0], cuts[1:][cuts[1:] > cuts[:-1]])]
+
+
+def _edges_before(ordered: Floats, starts: Ints) -> Floats:
+    below, above = ordered[..., starts - 1], ordered[..., starts]
+    with np.errstate(invalid="ignore"):
+        middle = below / 2 + above / 2
     return np.where(middle < above, middle, below)
 
 
@@ -72,11 +95,15 @@ def _even_cuts(starts: Ints, n_rows: int, most_bins: int) -> Ints:
 def encode(columns: list[CodedColumn], X: Floats) -> Ints:
     """The codes of the rows of `X`, as uint8 of shape (columns, rows)."""
     codes = np.empty((len(columns), len(X)), np.uint8)
-    for column, coded in zip(columns, codes, strict=True):
-        edges = np.full(N_CODES - 1, np.inf)
-        edges[: column.offset] = np.nan  # counts as below every value, even minus infinity
-        edges[column.offset : column.offset + len(column.edges)] = column.edges
-        find_codes(np.array(X[:, column.covariate], np.float64), edges, column.missing_code, coded)
+    edges = np.full((len(columns), N_CODES - 1), np.inf)
+    for column, own in zip(columns, edges, strict=True):
+        own[0] = np.nan if column.offset else np.inf  # NaN counts as below every value, even minus infinity
+        own[column.offset : column.offset + len(column.edges)] = column.edges
+    covariates = [column.covariate for column in columns]
+    missing_codes = np.array([column.missing_code for column in columns], np.int64)
+    for block in _blocks(len(columns), len(X)):
+        values = np.ascontiguousarray(X.T[covariates[block]], np.float64)
+        find_codes(values, edges[block], missing_codes[block], codes[block])
     return codes
 
 

@@ -1,6 +1,7 @@
 """Imputation and scaling, learnt on training rows only."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -22,7 +23,7 @@ class Preprocessor:
 
     @classmethod
     def fit(cls, X: Floats, scale: bool = True) -> "Preprocessor":
-        deviations = np.array(X, dtype=float, order="F")
+        deviations = np.array(X, dtype=float, order=_layout(X))
         missing = np.isnan(deviations)
         gaps = np.flatnonzero(missing.any(axis=0))
         count = np.full(X.shape[1], len(X))
@@ -45,9 +46,14 @@ class Preprocessor:
         return cls(origin, mean, mean * (scale & ~two_valued), spread, np.array(list(patterns.values()), dtype=int))
 
     def __call__(self, X: Floats) -> Floats:
-        missing, filled = np.isnan(X), np.subtract(X, self.origin, order="F")
+        missing, filled = np.isnan(X), np.subtract(X, self.origin, order=_layout(X))
         if missing.any():
             np.copyto(filled, self.mean, where=missing)
         filled -= self.centre
         filled /= self.spread
         return np.hstack([filled, missing[:, self.indicated]]) if self.indicated.size else filled
+
+
+def _layout(X: Floats) -> Literal["F", "K"]:
+    """NumPy is slow along short rows, but for long ones turning the matrix costs more."""
+    return "F" if X.shape[1] < 100 else "K"

@@ -7,6 +7,9 @@ from hte_dask.stats.clusters import cluster_sums, count_clusters, reduce_bias, r
 from hte_dask.stats.estimate import Estimate
 from hte_dask.stats.fixed_effects import FixedEffects
 
+# Beyond this many columns, Cholesky's factor is worth trying. It serves if none is nearly explained by those before it.
+_WIDE, _CLEAR_PIVOT = 100, 1e-2
+
 
 def robust_mean(
     values: Floats,
@@ -118,7 +121,14 @@ def inverse_root(gram: Floats) -> tuple[Floats, Floats, Floats]:
     """As `gram_inverse`, but with a matrix whose product with its own transpose is that inverse."""
     scale = np.sqrt(np.diag(gram))
     scale[scale == 0] = 1
-    eigenvalues, vectors = np.linalg.eigh(gram / (scale[:, None] * scale))
+    scaled = gram / (scale[:, None] * scale)
+    if len(gram) > _WIDE:
+        from scipy.linalg import lapack
+
+        factor, failed = lapack.dpotrf(scaled)
+        if not failed and factor.diagonal().min() > _CLEAR_PIVOT:
+            return lapack.dtrtri(factor)[0] / scale[:, None], scaled[:, :0], scale
+    eigenvalues, vectors = np.linalg.eigh(scaled)
     kept = eigenvalues > 1e-12 * eigenvalues.max(initial=0)
     return vectors[:, kept] / np.sqrt(eigenvalues[kept]) / scale[:, None], vectors[:, ~kept], scale
 

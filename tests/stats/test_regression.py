@@ -109,3 +109,14 @@ def test_folds_are_balanced_within_arms_and_strata(seed, K):
     fold = assign_folds(200, K, rng, arm=arm, strata=strata)
     for cell in range(8):
         assert np.ptp(np.bincount(fold[strata * 2 + arm == cell], minlength=K)) <= 1
+
+
+@pytest.mark.parametrize("collinear", [False, True])
+def test_a_wide_regression_matches_statsmodels(collinear):
+    rng = np.random.default_rng(0)
+    design, y = with_intercept(rng.normal(size=(600, 120))), rng.normal(size=600)
+    expected = sm.OLS(y, design).fit(cov_type="HC1")
+    columns = np.column_stack([design, *[design[:, -1] - design[:, -2]] * collinear])
+    ours = robust_regression(columns, y, published=True)
+    np.testing.assert_allclose([ours.values[:100], ours.std_error[:100]], [expected.params[:100], expected.bse[:100]])
+    assert np.isnan(ours.values[-1]) == collinear

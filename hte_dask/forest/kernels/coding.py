@@ -7,11 +7,13 @@ from hte_dask.forest.kernels.compiling import entry_point
 
 
 @entry_point
-def find_codes(values: Floats, edges: Floats, missing_code: int, codes: Ints) -> None:
-    """Count the 255 sorted edges below each value, without the branches that slow `np.searchsorted`."""
-    for i in range(len(values)):
-        code = np.uint64(0)
-        for bit in range(7, -1, -1):
-            step = np.uint64(1 << bit)
-            code += step * np.uint64(not values[i] <= edges[code + step - np.uint64(1)])
-        codes[i] = missing_code if np.isnan(values[i]) else np.int64(code)
+def find_codes(by_column: Floats, all_edges: Floats, missing_codes: Ints, all_codes: Ints) -> None:
+    """Count its column's 255 sorted edges below each value, without the branches that slow `np.searchsorted`."""
+    for column in range(len(by_column)):
+        values, edges, codes = by_column[column], all_edges[column], all_codes[column]
+        for i in range(len(values)):
+            code = np.uint64(0)
+            for bit in range(7, -1, -1):
+                step = np.uint64(1 << bit)
+                code += step * np.uint64(not values[i] <= edges[code + step - np.uint64(1)])
+            codes[i] = missing_codes[column] if np.isnan(values[i]) else np.int64(code)

@@ -7,6 +7,7 @@ from hte_dask.forest.kernels.compiling import entry_point, kernel, signed
 from hte_dask.forest.kernels.splitting import fill_histogram
 
 LINE, STEP, KINK = range(3)
+_TIE = 1 + 1e-5
 _FEWEST_ROWS = 8  # on either side of a knot; twice as many for an effect
 
 
@@ -26,28 +27,29 @@ def _best_shape(pulls: Floats, sizes: Floats, values: Floats, least_share: float
     found[0], found[1], found[2] = 0, LINE, 0
     if not spread > 1e-9 * size:
         return
-    slope = tilt / spread
+    slope, per_size, per_spread, least = tilt / spread, 1 / size, 1 / spread, least_share * size
     found[0] = tilt * slope
     # Sums over the codes above the knot, and then those of the hinge u = max(x - knot, 0).
     above = above_x = above_xx = left_over = left_over_x = 0.0
+    to_beat, kink_price = found[0] * _TIE, 1.5 * price - tilt * slope
     for code in range(len(values) - 1, 0, -1):
-        if sizes[code] == 0:
-            continue
         x, knot = values[code] - centre, values[code - 1] - centre
         above, above_x, above_xx = above + sizes[code], above_x + sizes[code] * x, above_xx + sizes[code] * x * x
         own = pulls[code] - level * sizes[code]
         left_over, left_over_x = left_over + own, left_over_x + own * x
-        if min(above, size - above) < least_share * size:
-            continue
-        gain = left_over * left_over * size / (above * (size - above)) - price
-        if gain > found[0] * (1 + 1e-5):
-            found[0], found[1], found[2] = gain, STEP, code - 1
         u, ux = above_x - knot * above, above_xx - knot * above_x
-        room = ux - knot * u - u * u / size - ux * ux / spread
-        if room > 1e-5 * spread:
-            gain = (left_over_x - knot * left_over - slope * ux) ** 2 / room + tilt * slope - 1.5 * price
-            if gain > found[0] * (1 + 1e-5):
-                found[0], found[1], found[2] = gain, KINK, code - 1
+        # A gain is a fit over a room. It seldom wins, so it is compared without the slow division.
+        step_fit, step_room = left_over * left_over, above * (size - above) * per_size
+        kink_fit = (left_over_x - knot * left_over - slope * ux) ** 2
+        kink_room = ux - knot * u - u * u * per_size - ux * ux * per_spread
+        if step_fit > (to_beat + price) * step_room or kink_fit > (to_beat + kink_price) * kink_room:
+            if sizes[code] == 0 or min(above, size - above) < least:
+                continue
+            if step_fit / step_room - price > to_beat:
+                found[0], found[1], found[2] = step_fit / step_room - price, STEP, code - 1
+            if kink_room > 1e-5 * spread and kink_fit / kink_room - kink_price > found[0] * _TIE:
+                found[0], found[1], found[2] = kink_fit / kink_room - kink_price, KINK, code - 1
+            to_beat = found[0] * _TIE
 
 
 @entry_point
