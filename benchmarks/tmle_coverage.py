@@ -64,6 +64,7 @@ def truth(binary):
     return {
         "ate": pom1 - pom0,
         "att": np.average(treated - untreated, weights=g),
+        "atc": np.average(treated - untreated, weights=1 - g),
         "pom1": pom1,
         "pom0": pom0,
         "risk_ratio": pom1 / pom0,
