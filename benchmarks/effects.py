@@ -21,6 +21,7 @@ from effect_surfaces import SURFACES
 from forest_designs import Draw
 from measure import interval_score
 from peers import published_data, run_r
+from threadpoolctl import threadpool_limits
 
 import hte_dask as hd
 
@@ -123,4 +124,5 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    with threadpool_limits(1):
+        main()

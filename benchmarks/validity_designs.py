@@ -3,7 +3,7 @@
     python benchmarks/validity_designs.py ensemble|others|undeclared|checks|morocco [--trials N] [--cells TEXT]
 
 The effect is the same for everyone, 0 or 3. As in validity.py, an ensemble has 4 repetitions.
-`morocco` is a placebo with the defaults on that trial, and needs $HTE_DASK_DATA.
+`morocco` is a placebo on that trial, and needs $HTE_DASK_DATA.
 """
 
 import argparse
@@ -106,6 +106,7 @@ CELLS = {
     "weights": weights,
     "attrition": attrition,
 }
+WITHOUT_BOOST = {"algorithms": ["lm", "grf", "ridge"], "learner_params": {"grf": {"n_trees": 2000}}}
 STRATIFIED = list(CELLS)[:4]
 OTHERS = {
     "cate": {"algorithm": "xgboost"},
@@ -189,7 +190,7 @@ def false_alarms(trials):
 def morocco(draws):
     data = hd.read_data(published_data("morocco.csv.gz"))
     design = {"strata": "pair", "se_cluster_id": "village"}
-    fit = hd.ensemble_hte("Y", "D", list(data)[:16], data, M=10, seed=1, n_cores=1, **design)
+    fit = hd.ensemble_hte("Y", "D", list(data)[:16], data, M=10, seed=1, n_cores=1, **design, **WITHOUT_BOOST)
     print(hd.blp(fit), hd.placebo(fit, draws), sep="\n\n")
 
 

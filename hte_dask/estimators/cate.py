@@ -65,6 +65,9 @@ class CateResult(RowResult):
         """
         frame = self.study.encoder.new_rows(new_rows)
         query = Query(self.study.encoder.transform(frame), known_propensities(self.study, frame))
+        if self.model.metalearner.kind != "x" and not self.model.trial.sample.binary:
+            # Their propensities cannot change these effects, so no model of them is needed.
+            query = query._replace(p=np.full(len(frame), 0.5))
         ((effect, _),) = run_tasks(_predict_rows, self.model, [query], n_cores=1)
         return pd.Series(self.study.bounded(effect), frame.index, name="effect")
 
