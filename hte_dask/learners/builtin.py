@@ -21,7 +21,7 @@ _LOGISTIC_RIDGE = 1e-3
 # A forest's Monte Carlo variance goes as 1 / (trees times leaf size), and its squared error about as 1 / √n. So unless
 # `n_trees` is given, the trees are these multiples of √n up to `_FULL_GROWN` rows, and from there on the leaves grow.
 _OUTCOME_TREES, _EFFECT_TREES = 3, 6
-_YOUNGEST, _FULL_GROWN = 400, 2500
+_YOUNGEST, _FULL_GROWN = 1600, 2500
 
 
 @dataclass(frozen=True, kw_only=True)
