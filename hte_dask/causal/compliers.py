@@ -19,7 +19,7 @@ from hte_dask.base.errors import listing
 from hte_dask.causal.scores import Scores, aipw_scores
 from hte_dask.causal.trial import Trial
 from hte_dask.data.study import Study, once_per_study
-from hte_dask.learners.boost import BoostLearner
+from hte_dask.learners.boost import BOOST
 from hte_dask.stats.pooling import Stages
 
 # Of the average take-up. Where fewer comply, an effect is mostly noise, and is drawn towards the average.
@@ -85,7 +85,7 @@ def take_up_of(study: Study) -> TakeUp:
 def _in_each_arm(study: Study, trial: Trial, target: Floats) -> Floats:
     """Every row's held-out prediction of the `target`, without the offer and with it."""
     sample, share = replace(trial.sample, y=target[study.train], binary=False), trial.d.mean()
-    fit = BoostLearner(name="boost").fit(sample, 0, trial.d, share)
+    fit = BOOST.fit(sample, 0, trial.d, share)
     by_fold = fit.arms(study.X, share)
     found = by_fold.mean(axis=1)
     found[:, study.train] = fit.held_out(by_fold[..., study.train])

@@ -94,3 +94,7 @@ class BoostLearner(Learner):
         """The first covariate is the treatment."""
         d, covariates = sample.X[train, 0], replace(sample, X=sample.X[:, 1:])
         return self.fit(covariates.take(train), seed, d, d.mean()).arms(covariates.X[query], d.mean()).mean(axis=1).T
+
+
+# For models that take no learner from the user.
+BOOST = BoostLearner(name="boost")

@@ -17,9 +17,7 @@ from hte_dask.causal.trial import Trial, sample_of
 from hte_dask.data.study import Study
 from hte_dask.estimators.ensemble.options import EnsembleOptions
 from hte_dask.estimators.ensemble.repetition import EffectEnsemble, Ensemble, FoldFit
-from hte_dask.learners.boost import BoostLearner
-
-_PROPENSITY = BoostLearner(name="boost")
+from hte_dask.learners.boost import BOOST
 
 
 def design_ensemble(study: Study, options: EnsembleOptions) -> Ensemble:
@@ -32,7 +30,7 @@ def design_ensemble(study: Study, options: EnsembleOptions) -> Ensemble:
         )
     take_up = None if study.received is None else take_up_of(study)
     plain = Ensemble.of((study if take_up is None else take_up.study).without("observational"), options)
-    fields: dict[str, Any] = vars(plain) | {"learners": [*plain.learners, _PROPENSITY]}
+    fields: dict[str, Any] = vars(plain) | {"learners": [*plain.learners, BOOST]}
     return DesignEnsemble(**fields, real=study, take_up=take_up)
 
 
@@ -47,7 +45,7 @@ class DesignEnsemble(EffectEnsemble):
         if not self.real.lacks_propensity:
             return None
         rows = self.real.train
-        trial = with_propensity(Trial.of(self.real).take(rows), folds[rows], _PROPENSITY, derive_seed(*key), serially)
+        trial = with_propensity(Trial.of(self.real).take(rows), folds[rows], BOOST, derive_seed(*key), serially)
         estimated = self.trial.p.copy()
         estimated[rows] = trial.assignment.unbounded
         return estimated

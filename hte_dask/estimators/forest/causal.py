@@ -14,7 +14,7 @@ from hte_dask.causal.strata import stratum_effects
 from hte_dask.causal.trial import Trial
 from hte_dask.data.study import Study
 from hte_dask.estimators.forest.grown import GrownForest, Growth, load_kernels, require_units
-from hte_dask.estimators.forest.partner import BOOST, Partner
+from hte_dask.estimators.forest.partner import Partner
 from hte_dask.estimators.single_fit import result_fields
 from hte_dask.forest.kernels.records import EFFECT, TREATMENT
 from hte_dask.forest.problem import Response
@@ -22,6 +22,7 @@ from hte_dask.forest.refinement import find_refinement
 from hte_dask.forest.settings import ForestSettings
 from hte_dask.forest.stored import grow_forest
 from hte_dask.learners.base import Learner
+from hte_dask.learners.boost import BOOST
 from hte_dask.learners.builtin import ForestLearner
 from hte_dask.learners.cross_fitting import Model, cross_fit
 from hte_dask.learners.sample import Sample

@@ -13,12 +13,13 @@ from hte_dask.base.seeds import derive_seed
 from hte_dask.base.tasks import TaskMap
 from hte_dask.data.study import Study
 from hte_dask.engine.progress import say
-from hte_dask.estimators.forest.partner import BOOST, Partner
+from hte_dask.estimators.forest.partner import Partner
 from hte_dask.forest.kernels.records import BAGGED, INDEPENDENT
 from hte_dask.forest.problem import Response
 from hte_dask.forest.refinement import Refinement
 from hte_dask.forest.settings import COMPILING, ForestSettings
 from hte_dask.forest.stored import Forest, grow_forest, warm_up
+from hte_dask.learners.boost import BOOST
 from hte_dask.learners.sample import Sample
 from hte_dask.stats.clusters import count_clusters
 from hte_dask.stats.testing import critical_value

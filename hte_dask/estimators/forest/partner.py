@@ -11,11 +11,10 @@ import numpy as np
 from hte_dask.base.arrays import Floats
 from hte_dask.base.seeds import derive_seed
 from hte_dask.base.tasks import TaskMap
-from hte_dask.learners.boost import BoostFit, BoostLearner
+from hte_dask.learners.boost import BOOST, BoostFit
 from hte_dask.learners.sample import Sample
 from hte_dask.stats.regression import robust_regression
 
-BOOST = BoostLearner(name="boost")
 _REPEATS = 3
 _PRIOR_SHARE, _PRIOR_SPREAD = 0.5, 0.3
 # The share of the jackknife's variance that is kept. Averaging smooths the jumps of models that select.
