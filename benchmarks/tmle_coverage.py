@@ -43,6 +43,7 @@ CASES = {
     "cate, lm on the true terms": (hd.cate, {}, {"algorithm": "lm", "X": [*X, "x1_x3", "x2_squared"]}),
     "cate, defaults": (hd.cate, {}, {}),
     "tmle, defaults": (hd.tmle, {}, {}),
+    "tmle, defaults, binary, clusters": (hd.tmle, {"binary": True, "clustered": True}, {"se_cluster_id": "cluster"}),
 }
 
 

@@ -2,7 +2,8 @@
 
     python benchmarks/validity_designs.py ensemble|others|undeclared|checks|morocco [--trials N] [--cells TEXT]
 
-The effect is the same for everyone, 0 or 3. As in validity.py, an ensemble has 4 repetitions.
+The effect is the same for everyone: 3, and for the ensemble also 0. Every estimator has its defaults, except that an
+ensemble has 4 repetitions.
 `morocco` is a placebo on that trial, and needs $HTE_DASK_DATA.
 """
 
@@ -106,20 +107,14 @@ CELLS = {
     "weights": weights,
     "attrition": attrition,
 }
-WITHOUT_BOOST = {"algorithms": ["lm", "grf", "ridge"], "learner_params": {"grf": {"n_trees": 2000}}}
 STRATIFIED = list(CELLS)[:4]
-OTHERS = {
-    "cate": {"algorithm": "xgboost"},
-    "tmle": {"library": "eltmle"},
-    "causal_forest": {"n_trees": 200, "boost": False},
-    "cre": {"learner_y": "xgboost", "learner_ps": "xgboost"},
-}
+OTHERS = ("cate", "tmle", "causal_forest", "cre")
 
 
-def draws(cell, trials):
+def draws(cell, trials, effects=EFFECTS):
     for number in range(trials):
         frame, design = CELLS[cell](np.random.default_rng([zlib.crc32(cell.encode()), number]))
-        for effect in EFFECTS:
+        for effect in effects:
             yield (
                 effect,
                 frame.assign(y=frame["y"] + effect * frame["d"]),
@@ -144,7 +139,7 @@ def ensemble(effect, data, options):
 
 
 def other(name, effect, data, options):
-    result = getattr(hd, name)("y", "d", X, data, **OTHERS[name], **options)
+    result = getattr(hd, name)("y", "d", X, data, **options)
     return measures(pd.concat([result.tidy(), hd.summary(result).tidy()]).set_index("term"), "ate", effect)
 
 
@@ -190,7 +185,7 @@ def false_alarms(trials):
 def morocco(draws):
     data = hd.read_data(published_data("morocco.csv.gz"))
     design = {"strata": "pair", "se_cluster_id": "village"}
-    fit = hd.ensemble_hte("Y", "D", list(data)[:16], data, M=10, seed=1, n_cores=1, **design, **WITHOUT_BOOST)
+    fit = hd.ensemble_hte("Y", "D", list(data)[:16], data, M=4, seed=1, n_cores=1, **design)
     print(hd.blp(fit), hd.placebo(fit, draws), sep="\n\n")
 
 
@@ -209,7 +204,7 @@ def main():
     for cell in cells:
         if arguments.study == "others":
             for name in (name for name in OTHERS if arguments.cells in f"{cell}, {name}"):
-                report(f"{cell}, {name}", [other(name, *draw) for draw in draws(cell, trials)])
+                report(f"{cell}, {name}", [other(name, *draw) for draw in draws(cell, trials, [3])])
         elif arguments.cells in cell and arguments.study == "undeclared":
             undeclared(cell, trials)
         elif arguments.cells in cell:

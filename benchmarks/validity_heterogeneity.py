@@ -2,9 +2,8 @@
 
     python benchmarks/validity_heterogeneity.py level|power|names|curve [--trials N] [--cells TEXT] [--grf-cache DIR]
 
-`power` needs R with grf (see peers.py), and fits 10 repetitions with forests of 60 trees, as validity.py does. The
-other studies need thousands of fits, so theirs have one repetition and forests of 20 trees; with 50 covariates or
-more, only the ridge learner.
+`power` needs R with grf (see peers.py), and fits 4 repetitions, as validity.py does. The other studies need
+thousands of fits, so theirs have one. All else is the default.
 """
 
 import argparse
@@ -17,7 +16,7 @@ import validity_designs as designs
 from peers import run_r
 from scipy import stats
 from scipy.special import expit
-from validity import EFFECTS, Cell, simulate
+from validity import EFFECTS, REPETITIONS, Cell, simulate
 
 import hte_dask as hd
 from hte_dask.analysis.sources import HeldOut
@@ -38,9 +37,6 @@ UNSEEN = {
 CANCELLING = {"linear, cancelling": EFFECTS["linear"]}
 SIZE = 0.3
 QUIET = {"n_cores": 1, "progress": False}
-FOREST = {"grf": {"n_trees": 60}}
-SMALL = {"M": 1, "algorithms": ["lm", "grf", "ridge"], "learner_params": {"grf": {"n_trees": 20}}}
-RIDGE = {"algorithms": ["ridge"], "learner_params": None}
 
 
 def stream(name, number):
@@ -102,7 +98,7 @@ def twenty_clusters(rng):
 def confounded(rng):
     data = simulate(Cell(), rng)
     d = rng.random(600) < expit(0.7 * data["x1"] - 0.4 * data["x0"])
-    return data.assign(d=d, y=data["y"] + d), {"estimator": "cate", "algorithm": "lm"}
+    return data.assign(d=d, y=data["y"] + d), {"estimator": "cate"}
 
 
 NULL = {
@@ -114,10 +110,10 @@ NULL = {
     "60 clusters": plain(design="clusters", average=1),
     "20 clusters": twenty_clusters,
     **{name: designed(name) for name in ("pairs of people", "pairs of villages", "weights", "large strata")},
-    "200 covariates": lambda rng: (widened(simulate(Cell(), rng), 200, rng), {"prop_score": "p", **RIDGE}),
+    "200 covariates": lambda rng: (widened(simulate(Cell(), rng), 200, rng), {"prop_score": "p"}),
     "estimated propensity": confounded,
     "noisy effects": noisy_effects,
-    "T-learner": plain({"algorithms": ["lm"], "metalearner": "t", "learner_params": None}, average=1),
+    "T-learner": plain({"algorithms": ["lm"], "metalearner": "t"}, average=1),
     "12 clusters": designed("12 clusters"),
 }
 
@@ -126,7 +122,7 @@ def fit_of(data, number, estimator="ensemble_hte", **options):
     """An ensemble's repetitions are kept in memory, since writing a store would take longer than fitting them."""
     if estimator != "ensemble_hte":
         return getattr(hd, estimator)("y", "d", covariates(data), data, seed=number, **QUIET, **options)
-    run = plan_hte("y", "d", covariates(data), data, **SMALL | options)
+    run = plan_hte("y", "d", covariates(data), data, **{"M": 1} | options)
     return HeldOut(
         study=run.study,
         method="an ensemble",
@@ -155,7 +151,7 @@ def f_test(data):
 
 def power(cell, number):
     data = with_effect(cell, stream(cell, number))
-    table = hd.summary(fit_of(data, number, prop_score="p", M=10, learner_params=FOREST)).tidy().set_index("term")
+    table = hd.summary(fit_of(data, number, prop_score="p", M=REPETITIONS)).tidy().set_index("term")
     gap = table.loc["top-bottom"]
     return {
         "any": table["p_value"]["any"] < 0.05,
@@ -174,7 +170,7 @@ def grf_p_values(trials, cache):
 def names(cell, number):
     rng = stream(f"names, {cell}", number)
     data = widened(with_effect(cell, rng, 0.6), 50, rng)
-    drivers = hd.heterogeneity_test(fit_of(data, number, prop_score="p", **RIDGE)).drivers
+    drivers = hd.heterogeneity_test(fit_of(data, number, prop_score="p")).drivers
     return {"a false one": bool(drivers.keys() - {"x0"}), "the true one": "x0" in drivers}
 
 

@@ -2,7 +2,7 @@
 
     python benchmarks/validity_scores.py [--estimator NAME] [--trials N] [--cells TEXT]
 
-An ensemble has 10 repetitions, and otherwise every estimator has its defaults. The tests of heterogeneity should
+An ensemble has 4 repetitions, and otherwise every estimator has its defaults. The tests of heterogeneity should
 reject in 5% of the trials, except in the cells whose effect varies.
 """
 
@@ -44,7 +44,7 @@ CELLS = {
 
 
 def one_trial(name, data, design, truth, seed):
-    options = design | {"seed": seed, "n_cores": 1, "progress": False} | ({"M": 10} if name == "ensemble_hte" else {})
+    options = design | {"seed": seed, "n_cores": 1, "progress": False} | ({"M": 4} if name == "ensemble_hte" else {})
     fit = getattr(hd, name)("y", "d", X, data, **options)
     summary = hd.summary(fit)
     table = summary.tidy().set_index("term")

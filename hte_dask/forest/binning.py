@@ -114,9 +114,10 @@ def merge_equal_rows(by_column: Ints, values: Floats | None = None) -> tuple[Int
     for start in range(0, max(len(by_column), 1), 4):
         for codes in by_column[start : start + 4]:
             kind = kind * N_CODES + codes
-        kinds, kind = np.unique(kind, return_inverse=True)
-        if len(kinds) > n_rows // 2:
+        # Counting is several times faster than labelling, and mostly ends the matter.
+        if (n_kinds := np.count_nonzero(np.diff(np.sort(kind))) + 1) > n_rows // 2:
             return None
-    example = np.empty(len(kinds), np.intp)
+        kind = np.unique(kind, return_inverse=True)[1]
+    example = np.empty(n_kinds, np.intp)
     example[kind] = np.arange(n_rows)
     return example, kind

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -89,7 +90,7 @@ def lay_out(columns: list[CodedColumn], X: Floats, response: Response, clusters:
         w=response.w[examples],
         y=response.y,
         cell=np.array(cell, np.uint32),
-        cluster=np.unique([] if clusters is None else clusters, return_inverse=True)[1].astype(np.uint32),
+        cluster=np.array([] if clusters is None else np.unique(clusters, return_inverse=True)[1], np.uint32),
         n_codes=np.array([column.n_codes for column in columns], np.uint32),
         first_column=np.flatnonzero(np.diff([-1, *covariates, X.shape[1]])).astype(np.uint32),
         first_binary=sum(column.n_codes > 2 for column in columns),
@@ -128,6 +129,7 @@ def favouring(plan: TreePlan, columns: list[CodedColumn], favoured: Sequence[int
     )
 
 
+@cache
 def _poisson_quantiles(mean: float, least: int, most: int) -> Ints:
     """Equally likely Poisson counts, held between the limits."""
     log_probability = np.cumsum([-mean, *np.log(mean / np.arange(1, most))])

@@ -58,12 +58,7 @@ class RidgeLearner(Learner):
 
 @dataclass(frozen=True, kw_only=True)
 class ForestLearner(Learner):
-    """The honest forest: a regression forest for outcomes, and a causal forest as the R-learner's last step.
-
-    `copies` is the number of causal forests on nearly equal residuals that will be mixed. They share the trees.
-    """
-
-    copies: int = 1
+    """The honest forest: a regression forest for outcomes, and a causal forest as the R-learner's last step."""
 
     def __post_init__(self) -> None:
         self.check_names(self.params)
@@ -80,7 +75,7 @@ class ForestLearner(Learner):
             residuals.y,
             w_residual,
             X_query,
-            settings=self._settings(residuals, _EFFECT_TREES / np.clip(self.copies, 1, 2)),
+            settings=self._settings(residuals, _EFFECT_TREES),
             seed=seed,
             weights=residuals.weights,
             clusters=residuals.units,
@@ -94,7 +89,7 @@ class ForestLearner(Learner):
         assert out_of_bag is not None
         return query, out_of_bag
 
-    def _settings(self, sample: Sample, trees: float) -> ForestSettings:
+    def _settings(self, sample: Sample, trees: int) -> ForestSettings:
         settings, n_rows = ForestSettings(**self.params), max(len(sample.y), _YOUNGEST)
         if "n_trees" in self.params:
             return settings

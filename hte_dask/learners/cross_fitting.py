@@ -50,13 +50,11 @@ def fit_fold(model: Model, folds: Ints, fold: int) -> Floats:
 def in_row_order(parts: Sequence[Floats], folds: Ints) -> Floats:
     """Join what `fit_fold` gave for each fold that has rows, in the order of the folds."""
     sizes = np.bincount(folds)
-    own, further = zip(
-        *(np.split(part, [size]) for part, size in zip(parts, sizes[sizes > 0], strict=True)), strict=True
-    )
-    joined = np.empty((len(folds), *own[0].shape[1:]))
-    for fold, part in zip(np.flatnonzero(sizes), own, strict=True):
-        joined[folds == fold] = part
-    return np.concatenate([joined, np.mean(further, axis=0)]) if len(further[0]) else joined
+    joined, further = np.empty((len(folds), *parts[0].shape[1:])), []
+    for fold, part in zip(sizes.nonzero()[0], parts, strict=True):
+        joined[(folds == fold).nonzero()[0]] = part[: sizes[fold]]
+        further.append(part[sizes[fold] :])
+    return np.concatenate([joined, sum(further) / len(further)]) if len(further[0]) else joined
 
 
 @contextmanager

@@ -18,7 +18,6 @@ from hte_dask.data.study import Study
 from hte_dask.estimators.ensemble import weights
 from hte_dask.estimators.ensemble.options import EnsembleOptions
 from hte_dask.learners.base import Learner
-from hte_dask.learners.builtin import ForestLearner
 from hte_dask.learners.cross_fitting import Model, fit_fold, in_row_order
 from hte_dask.learners.sample import Sample
 from hte_dask.stats.groups import centre_within
@@ -50,12 +49,9 @@ class Ensemble:
             return Ensemble(study, options, options.learners(sample.binary), sample)
         *learners, r_learner = options.learners(sample.binary)
         # ridge and boost are there to add other models of the effect, so they always fit their own.
-        own = [one.name in ("ridge", "boost") for one in learners]
-        if isinstance(r_learner, ForestLearner):
-            r_learner = replace(r_learner, copies=own.count(False))
         metas = [
-            Metalearner.of(options.metalearner, one, one if alone else r_learner)
-            for one, alone in zip(learners, own, strict=True)
+            Metalearner.of(options.metalearner, one, one if one.name in ("ridge", "boost") else r_learner)
+            for one in learners
         ]
         assignment = Assignment.of(study)
         # Rows that are only predicted may lack a propensity.
