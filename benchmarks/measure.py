@@ -1,5 +1,6 @@
 """Run a piece of work in a fresh process, and report its time and that process's peak memory."""
 
+import json
 import multiprocessing
 import resource
 import time
@@ -30,3 +31,9 @@ def interval_score(low, high, truth):
     """The coverage of 95% intervals, and their mean width plus 40 times any miss."""
     misses = np.maximum(low - truth, 0) + np.maximum(truth - high, 0)
     return np.mean(misses == 0), np.mean(high - low + 40 * misses)
+
+
+def toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key} = {toml(item)}" for key, item in value.items()) + "}"
+    return json.dumps(value)

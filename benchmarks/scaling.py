@@ -5,7 +5,6 @@
 Times are CPU seconds on one core; an ensemble has 2 repetitions, and the causal forest 100 trees.
 """
 
-import json
 import resource
 import subprocess
 import sys
@@ -14,7 +13,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from measure import in_fresh_process, timed
+from measure import in_fresh_process, timed, toml
 
 import hte_dask as hd
 
@@ -54,12 +53,6 @@ def call(feature, data, roles):
 def from_python(feature, shape, n, p=10):
     call(feature, *make("plain", 300))
     return timed(call, feature, *make(shape, n, p), clock=time.process_time)[0]
-
-
-def toml(value):
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{key} = {toml(item)}" for key, item in value.items()) + "}"
-    return json.dumps(value)
 
 
 def from_command_line(feature, shape, n):
