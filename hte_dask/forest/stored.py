@@ -88,7 +88,9 @@ class Forest:
     def _blocks(self, X: Floats | None) -> list[Queries]:
         by_column, units = self.out_of_bag if X is None else Queries(encode(self.columns, X))
         n_rows = by_column.shape[1]
-        size = max(min(n_rows // 32, _TASK_SIZE // self.n_trees), 1024)
+        # Every block visits every leaf, so smaller blocks would make the time quadratic in the rows.
+        n_leaves = int(self.batches[0].trees.starts[1])
+        size = max(min(n_rows // 32, _TASK_SIZE // self.n_trees), 2 * n_leaves, 1024)
         blocks = [slice(start, start + size) for start in range(0, n_rows, size)]
         return [Queries(by_column[:, rows], None if units is None else units[rows]) for rows in blocks]
 

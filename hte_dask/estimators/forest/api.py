@@ -116,7 +116,7 @@ def causal_forest(
 
 
 def _fit(unfitted: CausalForest, options: CausalGrowth, study: Study, seed: int, run: TaskMap) -> CausalForestResult:
-    fit = grow_causal(study, options, seed, run)
+    fit = grow_causal(study, options, seed, run, with_errors=True)
     forest, rows = clone(unfitted).keep(fit), fit.grown.intervals(None, 0.95, run)
     effects, notes = (
         rows["estimate"].to_numpy()[study.train],

@@ -30,6 +30,7 @@ from hte_dask.learners.sample import Sample
 FOLDS = 5
 TARGET_OF_SPLIT = {"effect": EFFECT, "propensity": TREATMENT}
 _FEWEST_PILOT_TREES = 50
+_PILOT_SIZE = 10_000_000  # trees times rows
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class CausalFit:
             replace(self.trial.sample, y=self.residual),
             self.trial.d - self.trial.assignment.unbounded,
         )
-        forest = ForestLearner(name="grf", params=asdict(_pilot_of(self.grown.growth.settings)))
+        forest = ForestLearner(name="grf", params=asdict(_pilot_of(self.grown.growth.settings, len(folds))))
 
         def predict(train: Mask, held_out: Mask, fold: int) -> Floats:
             seed = derive_seed(self.grown.seed, "effects", fold)
@@ -87,7 +88,8 @@ class CausalFit:
         return {"title": title} | result_fields(study, study.train, assignment, estimate, [*notes, method])
 
 
-def grow_causal(study: Study, options: CausalGrowth, seed: int, run: TaskMap) -> CausalFit:
+def grow_causal(study: Study, options: CausalGrowth, seed: int, run: TaskMap, with_errors: bool = False) -> CausalFit:
+    """`with_errors` says that the training rows' intervals will be asked for."""
     centres = options.orthogonalize and options.split == "effect"
     if study.design.weights is not None and not centres:
         raise InputError("`weights` need the default `split` and `orthogonalize`.")
@@ -96,14 +98,14 @@ def grow_causal(study: Study, options: CausalGrowth, seed: int, run: TaskMap) ->
     load_kernels()
     trial, settings = Trial.of(study).take(study.train), options.growth.settings
     sample, d = trial.sample, trial.d
-    pilot = _pilot_of(settings)
 
     def held_out(name: str, target: Sample) -> Floats:
         if learner := options.learners.get(name):
             return cross_fit_target(target, trial.draw_folds(FOLDS, generator(seed, "folds")), learner, name, seed, run)
         if options.growth.boost:
             return Partner.fit(target, derive_seed(seed, name), run).expected
-        plain, response = ForestSettings(pilot.n_trees, mtry=settings.mtry), Response.mean(target.y, target.weights)
+        plain = ForestSettings(max(settings.n_trees // 4, _FEWEST_PILOT_TREES), mtry=settings.mtry)
+        response = Response.mean(target.y, target.weights)
         return grow_forest(target.X, response, plain, derive_seed(seed, name), run, clusters=target.units).predict(
             None, run
         )
@@ -122,15 +124,16 @@ def grow_causal(study: Study, options: CausalGrowth, seed: int, run: TaskMap) ->
     if centres:
         response = Response.slope(y - expected, w_residual, weights=sample.weights)
         if options.refine and settings.mtry is None:
-            refinement = find_refinement(sample.X, response, pilot, seed, run, sample.units)
+            refinement = find_refinement(sample.X, response, _pilot_of(settings, len(y)), seed, run, sample.units)
     else:
         response = Response.slope(y, d, TARGET_OF_SPLIT[options.split])
     grown = GrownForest.grow(study, response, options.growth, seed, run, refinement)
     if partner and centres:
-        grown = grown.mixed_with(partner, y - expected, w_residual, sample, run)
+        grown = grown.mixed_with(partner, y - expected, w_residual, sample, run, with_errors)
     favoured = [study.encoder.features[at].covariate for at in refinement.favoured] if refinement else []
     return CausalFit(grown, trial, expected, y - expected, list(dict.fromkeys(favoured)))
 
 
-def _pilot_of(settings: ForestSettings) -> ForestSettings:
-    return replace(settings, n_trees=max(settings.n_trees // 4, _FEWEST_PILOT_TREES))
+def _pilot_of(settings: ForestSettings, n_rows: int) -> ForestSettings:
+    """A pilot is judged by means over the rows, in which the trees' noise cancels; so many rows need few trees."""
+    return replace(settings, n_trees=max(min(settings.n_trees // 4, _PILOT_SIZE // n_rows), _FEWEST_PILOT_TREES))

@@ -52,7 +52,7 @@ class Growth:
 
 @dataclass(frozen=True, eq=False)
 class GrownForest:
-    """`importances` has one entry for each covariate."""
+    """`importances` has one entry for each covariate. `out_of_bag` is what the trees gave the training rows."""
 
     forest: Forest
     growth: Growth
@@ -60,6 +60,7 @@ class GrownForest:
     seed: int
     importances: Floats
     partner: Partner | None = None
+    out_of_bag: Floats | None = None
 
     @classmethod
     def grow(
@@ -87,10 +88,22 @@ class GrownForest:
         return cls(forest, growth, study, seed, np.bincount(owners, importances).astype(float))
 
     def mixed_with(
-        self, partner: Partner, residual: Floats, contrast: Floats | float, sample: Sample, run: TaskMap
+        self,
+        partner: Partner,
+        residual: Floats,
+        contrast: Floats | float,
+        sample: Sample,
+        run: TaskMap,
+        with_errors: bool = False,
     ) -> "GrownForest":
-        """See `Partner.weighed`."""
-        return replace(self, partner=partner.weighed(self.forest.predict(None, run), residual, contrast, sample))
+        """See `Partner.weighed`. If the training rows' errors will be asked for, `with_errors` saves a second pass."""
+        own = self._of_trees(None, run, with_errors)
+        return replace(self, partner=partner.weighed(own[0], residual, contrast, sample), out_of_bag=own)
+
+    def _of_trees(self, X: Floats | None, run: TaskMap, with_errors: bool) -> Floats:
+        if X is None and self.out_of_bag is not None and len(self.out_of_bag) > with_errors:
+            return self.out_of_bag[: 1 + with_errors]
+        return np.atleast_2d((self.forest.predict_with_errors if with_errors else self.forest.predict)(X, run))
 
     def estimates(self, X: Any, run: TaskMap, *, with_errors: bool) -> Floats:
         """The estimates in row 0 and, if asked for, their standard errors in row 1."""
@@ -98,8 +111,7 @@ class GrownForest:
         study = self.study
 
         def predict(rows: Floats, out_of_bag: bool = False) -> Floats:
-            own = self.forest.predict_with_errors if with_errors else self.forest.predict
-            found = np.atleast_2d(own(None if out_of_bag else rows, run))
+            found = self._of_trees(None if out_of_bag else rows, run, with_errors)
             return found if self.partner is None else self.partner.mix(found, rows, run, out_of_bag)
 
         if X is not None:
