@@ -21,7 +21,7 @@ LEAST_RESPONSE = 0.05
 _FOLDS = 5
 _FEWEST_OBSERVED = 2 * _FOLDS
 _MOST_STRATA = 100
-_RESPONSE_LEARNERS = ("ridge", "glm", "gam", "forest")
+_RESPONSE_LEARNERS = ("ridge", "glm", "gam", "grf")
 
 
 class Completed(NamedTuple):

@@ -24,7 +24,7 @@ _FEWEST_ENDINGS = 15
 _FEWEST_FOLLOWED = 10
 _MOST_STRATA = 100
 _WIDEST_SCORE = 3.0
-_LEARNERS = ["lm", "forest"]
+_LEARNERS = ["lm", "grf"]
 
 
 @once_per_study
