@@ -26,7 +26,6 @@ _KNOT_PRICE, _DISCOUNT = 6, 3
 _DOUBTED, _DOUBTED_SHARE = 2, 0.5
 # A term is taken without rescanning the other parents if it gains this share of what they last did.
 _GOOD_ENOUGH = 0.7
-_CODES = np.arange(N_CODES)
 
 
 class Factor(NamedTuple):
@@ -38,12 +37,12 @@ class Factor(NamedTuple):
     side: int = 1
 
     def at(self, coded: Coded) -> Floats:
-        values = coded.values[self.column]
+        values, codes = coded.values[self.column], coded.codes[self.column]
         if self.shape == "step":
-            values = 1.0 * (self.side * (_CODES - self.knot - 0.5) > 0)
-        elif self.shape == "hinge":
+            return 1.0 * (codes > self.knot if self.side > 0 else codes <= self.knot)
+        if self.shape == "hinge":
             values = np.maximum(self.side * (values - values[self.knot]), 0)
-        return values.take(coded.codes[self.column])
+        return values.take(codes)
 
 
 Product = tuple[Factor, ...]

@@ -32,7 +32,7 @@ from hte_dask.stats.estimate import Estimate
 class _TmleOptions(Options):
     estimator: Literal["tmle", "aipw"]
     cross_fit: bool
-    reserves_boost: bool
+    defaults: tuple[str, ...]  # the models whose library the user did not choose
     cv_folds: int = Field(ge=2)
     propensity_bound: float | None = Field(gt=0, lt=0.5)
     learner_params: dict[str, dict[str, Any]]
@@ -123,18 +123,17 @@ def tmle(
     **design
         `prop_score`, `strata`, `se_cluster_id`, `weights` and so on; see `hte_dask.data.design.DesignOptions`.
     """
+    libraries = {"outcome": library, "propensity": library if propensity_library is None else propensity_library}
     options = _TmleOptions(
         estimator=estimator,
         cross_fit=cross_fit,
-        reserves_boost=(library if propensity_library is None else propensity_library) == "default",
+        defaults=tuple(model for model, each in libraries.items() if isinstance(each, str) and each == "default"),
         cv_folds=cv_folds,
         propensity_bound=propensity_bound,
         learner_params=learner_params or {},
     )
     for_outcome = library_algorithms(library)
-    for_propensity = library_algorithms(
-        library if propensity_library is None else propensity_library, for_propensity=True
-    )
+    for_propensity = library_algorithms(libraries["propensity"], for_propensity=True)
     check_learner_names(options.learner_params, [*map(learner_name, for_outcome + for_propensity)], "learner_params")
     study = load_trial(Y, D, X, data, options.cv_folds, **design)
     given = None if outcome_predictions is None else _given_outcomes(study, outcome_predictions)
@@ -181,7 +180,7 @@ def _fit(
         problems["propensity"] = Problem.of(trial.treatments)
     # Boost's propensity reaches 0 and 1 in thin regions. That costs precision, and is worth it where the GLMs fail.
     reserve = Reserve("boost", lambda p: trial.assignment.with_estimate(p).poor_overlap)
-    reserves = {"propensity": reserve} if options.reserves_boost else {}
+    reserves = {"propensity": reserve} if "propensity" in options.defaults else {}
     stacks = {
         name: learners[name].stack(each, folds, seed, run, name, options.cross_fit, reserves.get(name))
         for name, each in problems.items()
@@ -204,11 +203,17 @@ def _fit(
         options.estimator.upper(),
         "Cross-fitted in" if options.cross_fit else "Not cross-fitted; learners were weighted in",
     )
-    failures = tuple(f"{failure} It was left out." for stack in stacks.values() for failure in stack.failures)
+    is_expected = {
+        f"{failure} It was left out.": too_wide and name in options.defaults
+        for name, stack in stacks.items()
+        for failure, too_wide in stack.failures.items()
+    }
+    failures = tuple(failure for failure, expected in is_expected.items() if not expected)
     notes = [
         f"{EFFECTS_NOTE} pom1 and pom0 are the mean outcomes if everyone or no one were treated.",
         *["The outcome predictions were given."] * (given is not None),
         *(_describe_stack(name, stack) for name, stack in stacks.items()),
+        *(failure for failure, expected in is_expected.items() if expected),
         f"Keeping predictions inside the outcome's range moved {(initial != predicted).any(axis=0).sum():,} row(s).",
         *[f"{form} {options.cv_folds} folds with seed {seed}."] * bool(stacks),
     ]

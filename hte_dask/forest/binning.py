@@ -26,6 +26,7 @@ class CodedColumn:
         return max(len(self.edges) + self.offset, self.missing_code) + 1
 
 
+@np.errstate(invalid="ignore")  # the middle of two infinities
 def learn_bins(X: Floats, most_bins: int = N_CODES) -> list[CodedColumn]:
     """Bin the training rows at their quantiles, or between all values where those are few.
 
@@ -61,7 +62,7 @@ def _blocks(n_columns: int, n_rows: int) -> list[slice]:
 
 
 def _edges(ordered: Floats, most_bins: int) -> Floats:
-    return _edges_before(ordered, _thinned(np.flatnonzero(ordered[1:] > ordered[:-1]) + 1, len(ordered), most_bins))
+    return _edges_before(ordered, _thinned((ordered[1:] > ordered[:-1]).nonzero()[0] + 1, len(ordered), most_bins))
 
 
 def _thinned(starts: Ints, n_rows: int, most_bins: int) -> Ints:
@@ -72,9 +73,8 @@ def _thinned(starts: Ints, n_rows: int, most_bins: int) -> Ints:
 
 
 def _edges_before(ordered: Floats, starts: Ints) -> Floats:
-    below, above = ordered[..., starts - 1], ordered[..., starts]
-    with np.errstate(invalid="ignore"):
-        middle = below / 2 + above / 2
+    below, above = ordered.take(starts - 1, axis=-1), ordered.take(starts, axis=-1)
+    middle = below / 2 + above / 2
     return np.where(middle < above, middle, below)
 
 
@@ -84,7 +84,7 @@ def _even_cuts(starts: Ints, n_rows: int, most_bins: int) -> Ints:
     if len(starts) == n_rows - 1:
         return (shares * n_rows).astype(np.intp)
     # A value that many rows share counts as one bin's worth, which leaves the other bins for the rest.
-    counts = np.diff(starts, prepend=0, append=n_rows)
+    counts = np.concatenate([starts, [n_rows]]) - np.concatenate([[0], starts])
     fair_share = n_rows / most_bins
     for _ in range(8 if counts.max() > fair_share else 0):
         fair_share = np.minimum(counts, fair_share).sum() / most_bins
@@ -115,7 +115,8 @@ def merge_equal_rows(by_column: Ints, values: Floats | None = None) -> tuple[Int
         for codes in by_column[start : start + 4]:
             kind = kind * N_CODES + codes
         # Counting is several times faster than labelling, and mostly ends the matter.
-        if (n_kinds := np.count_nonzero(np.diff(np.sort(kind))) + 1) > n_rows // 2:
+        ordered = np.sort(kind)
+        if (n_kinds := np.count_nonzero(ordered[1:] != ordered[:-1]) + 1) > n_rows // 2:
             return None
         kind = np.unique(kind, return_inverse=True)[1]
     example = np.empty(n_kinds, np.intp)

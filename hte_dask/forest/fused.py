@@ -93,5 +93,7 @@ def _fit_predict(
         stop = min(first + step, n_trees)
         sum_leaf_moments(training, plan, first, stop, queries, scratch, routes, sums, out_of_bag_sums)
     predictions = response.solve(np.vstack([out_of_bag_sums, sums[kind]]) / n_trees)
-    overall = np.nan_to_num(response.solve(response.moments().mean(axis=0, keepdims=True)), nan=response.offset)
-    return np.where(np.isnan(predictions), overall, predictions)
+    if (undecided := np.isnan(predictions)).any():
+        overall = response.solve(response.moments().mean(axis=0, keepdims=True))
+        predictions[undecided] = np.nan_to_num(overall, nan=response.offset)
+    return predictions

@@ -21,6 +21,10 @@ _MAX_CELLS = 250_000_000
 _KNOT_QUANTILES = (0, 0.25, 0.5, 0.75, 1)
 
 
+class TooManyProducts(LearnerError):
+    """The model does not suit these data, which is no fault of a library that merely offers it."""
+
+
 def main_effects(X: Floats, n_rows: int) -> Basis:
     """An intercept and the covariates."""
     return with_intercept
@@ -35,7 +39,7 @@ def interactions(X: Floats, n_rows: int, squares: bool = False) -> Basis:
     # With fewer than five rows a product, a large model would be slow to fit and earn no weight.
     most = min(MAX_PRODUCTS, max(n_rows // 5, 100), _MAX_CELLS // len(X))
     if len(pairs) > most:
-        raise LearnerError(f"the covariates have {len(pairs):,} products, and the limit for these rows is {most:,}")
+        raise TooManyProducts(f"the covariates have {len(pairs):,} products, and the limit for these rows is {most:,}")
     return partial(_with_products, pairs=pairs)
 
 

@@ -37,7 +37,8 @@ class Preprocessor:
         two_valued = ((deviations == 0) | (deviations == span)).all(axis=0)
         mean = deviations.sum(axis=0) / count
         deviations -= mean
-        deviations[:, gaps] *= ~missing[:, gaps]
+        if len(gaps):
+            deviations[missing] = 0
         spread = np.where(two_valued, span, np.sqrt(np.einsum("ij,ij->j", deviations, deviations) / count))
         # A column that varies only by rounding is constant; dividing by infinity makes it exactly zero.
         spread = np.where(span > 1e-13 * np.abs(origin), spread, np.inf) if scale else np.ones(X.shape[1])

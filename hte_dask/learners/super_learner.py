@@ -12,6 +12,7 @@ from hte_dask.base.errors import LearnerError
 from hte_dask.base.seeds import derive_seed, generator
 from hte_dask.base.tasks import TaskMap, serially
 from hte_dask.learners.base import Learner
+from hte_dask.learners.bases import TooManyProducts
 from hte_dask.learners.cross_fitting import Model, blame, cross_fit_each
 from hte_dask.learners.problem import Predictor, Problem
 from hte_dask.learners.sample import Sample
@@ -24,13 +25,13 @@ _DECISIVE = 0.9
 class Stack(NamedTuple):
     """Predictions, rows by scenarios; the weight and risk of each member that worked; why the others failed.
 
-    A risk is a cross-validated mean squared error.
+    A risk is a cross-validated mean squared error. Each failure says whether the member only had too many products.
     """
 
     predictions: Floats
     weights: dict[str, float]
     risks: dict[str, float]
-    failures: list[str]
+    failures: dict[str, bool]
 
 
 class Reserve(NamedTuple):
@@ -78,7 +79,8 @@ class SuperLearner(Learner):
         prepared = run(partial(_prepare, seed=seed, target=target), problem, list(self.library.items()))
         models = [model for model in prepared if isinstance(model, Model)]
         found = cross_fit_each(models, folds, run)
-        failures = [f"{str(each).rstrip('.')}." for each in [*prepared, *found] if isinstance(each, LearnerError)]
+        errors = [each for each in [*prepared, *found] if isinstance(each, LearnerError)]
+        failures = {f"{str(each).rstrip('.')}.": isinstance(each, TooManyProducts) for each in errors}
         held_out = {model: each for model, each in zip(models, found, strict=True) if isinstance(each, np.ndarray)}
         if not held_out:
             raise LearnerError(f"No learner is left for the {target} model. {' '.join(failures)}")
@@ -118,7 +120,12 @@ def _prepare(problem: Problem, member: tuple[str, Learner], seed: int, target: s
         with blame(name, f"the {target} model"):
             predictor = learner.prepare(problem)
     except LearnerError as error:
-        return error
+        cause = error.__cause__
+        return (
+            TooManyProducts(f"The {target} model cannot use {name!r}: {cause}")
+            if isinstance(cause, TooManyProducts)
+            else error
+        )
     limits = problem.sample.y.min(), problem.sample.y.max()
     return Model(name, f"the {target} model of {{}}", partial(_predict_fold, predictor, limits, (seed, target, name)))
 

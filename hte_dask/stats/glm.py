@@ -6,12 +6,13 @@ import numpy as np
 from scipy.special import expit
 
 from hte_dask.base.arrays import Floats
-from hte_dask.stats.regression import gram_inverse
+from hte_dask.stats.regression import WIDE, gram_solver
 
 Family = Literal["gaussian", "binomial", "poisson"]
 
 # A block of the design with this many cells stays in the processor's cache.
 _BLOCK_CELLS = 50_000
+_QUICK = 0.2
 
 
 def glm_mean(linear: Floats, family: Family) -> Floats:
@@ -66,7 +67,7 @@ def fit_glm(
     A binomial `y` may be a share. Collinear columns and perfect separation give finite coefficients.
     """
     weights = np.ones(len(y)) if weights is None else weights
-    ridge = np.broadcast_to(penalty, design.shape[1])
+    ridge = penalty + np.zeros(design.shape[1])
     coefficients = np.zeros(design.shape[1]) if start is None else start
 
     def evaluate(candidate: Floats) -> tuple[Floats, float]:
@@ -75,11 +76,19 @@ def fit_glm(
 
     # Least squares takes one full step, and needs no loss.
     linear, loss = (design @ coefficients + offset, 0.0) if family == "gaussian" else evaluate(coefficients)
+    solve, promised = None, np.inf
     for _ in range(50):
-        gradient, information = glm_derivatives(design, linear, y, weights, family)
-        gradient -= ridge * coefficients
-        step = gram_inverse(information + np.diag(ridge))[0] @ gradient
-        if family == "gaussian" or step @ gradient < tolerance * (abs(loss) + 0.1):
+        step = None
+        if solve is not None and len(ridge) > WIDE:
+            # The information costs a hundred gradients, so the last one serves while the steps shrink quickly.
+            gradient: Floats = design.T @ (weights * (y - glm_mean(linear, family))) - ridge * coefficients
+            step = solve(gradient)
+        if step is None or step @ gradient > _QUICK * promised:
+            gradient, information = glm_derivatives(design, linear, y, weights, family)
+            gradient, solve = gradient - ridge * coefficients, gram_solver(information + np.diag(ridge))
+            step = solve(gradient)
+        promised = float(step @ gradient)
+        if family == "gaussian" or promised < tolerance * (abs(loss) + 0.1):
             return coefficients + step
         for _ in range(60):
             linear, new_loss = evaluate(coefficients + step)

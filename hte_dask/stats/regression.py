@@ -1,5 +1,8 @@
 """Least squares and means with robust variances: HC1, or by cluster."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from hte_dask.base.arrays import Floats, Ints
@@ -7,8 +10,9 @@ from hte_dask.stats.clusters import cluster_sums, count_clusters, reduce_bias, r
 from hte_dask.stats.estimate import Estimate
 from hte_dask.stats.fixed_effects import FixedEffects
 
-# Beyond this many columns, Cholesky's factor is worth trying. It serves if none is nearly explained by those before it.
-_WIDE, _CLEAR_PIVOT = 100, 1e-2
+# Beyond this many columns, Cholesky's factor is worth trying. It serves if none is nearly explained by those before it;
+# a mere solution can bear more of that than a variance.
+WIDE, _CLEAR_PIVOT, _USABLE_PIVOT = 100, 1e-2, 1e-4
 
 
 def robust_mean(
@@ -121,22 +125,38 @@ def inverse_root(gram: Floats) -> tuple[Floats, Floats, Floats]:
     """As `gram_inverse`, but with a matrix whose product with its own transpose is that inverse."""
     scale = np.sqrt(np.diag(gram))
     scale[scale == 0] = 1
-    scaled = gram / (scale[:, None] * scale)
-    if len(gram) > _WIDE:
+    if (factor := _cholesky(gram, _CLEAR_PIVOT)) is not None:
         from scipy.linalg import lapack
 
-        factor, failed = lapack.dpotrf(scaled)
-        if not failed and factor.diagonal().min() > _CLEAR_PIVOT:
-            return lapack.dtrtri(factor)[0] / scale[:, None], scaled[:, :0], scale
+        return lapack.dtrtri(factor)[0], gram[:, :0], scale
+    scaled = gram / (scale[:, None] * scale)
     eigenvalues, vectors = np.linalg.eigh(scaled)
     kept = eigenvalues > 1e-12 * eigenvalues.max(initial=0)
     return vectors[:, kept] / np.sqrt(eigenvalues[kept]) / scale[:, None], vectors[:, ~kept], scale
 
 
+def gram_solver(gram: Floats) -> Callable[[Floats], Floats]:
+    """What multiplies by `gram_inverse`, without forming it if it is wide."""
+    if (factor := _cholesky(gram, _USABLE_PIVOT)) is None:
+        return gram_inverse(gram)[0].__matmul__
+    from scipy.linalg import cho_solve
+
+    return partial(cho_solve, (factor, False), check_finite=False)
+
+
+def _cholesky(gram: Floats, least_pivot: float) -> Floats | None:
+    if len(gram) <= WIDE:
+        return None
+    from scipy.linalg import lapack
+
+    factor, failed = lapack.dpotrf(gram)
+    return None if failed or (factor.diagonal() <= least_pivot * np.sqrt(gram.diagonal())).any() else factor
+
+
 def least_squares(design: Floats, y: Floats, weights: Floats | None = None) -> Floats:
     """Only the coefficients, for one outcome or a matrix of them."""
     weighted = design if weights is None else design * weights[:, None]
-    return gram_inverse(weighted.T @ design)[0] @ (weighted.T @ y)
+    return gram_solver(weighted.T @ design)(weighted.T @ y)
 
 
 def with_intercept(*blocks: Floats) -> Floats:

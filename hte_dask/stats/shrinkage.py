@@ -29,7 +29,7 @@ def adaptive_ridge(X: Floats, y: Floats, weights: Floats, inflation: Floats | fl
     slopes, live = np.zeros(X.shape[1]), np.flatnonzero(size > 1e-12 * weights.sum())
     if noise == 0 or not len(live):
         return slopes
-    scale, inflation = np.sqrt(size * noise), np.broadcast_to(inflation, len(size))
+    scale, inflation = np.sqrt(size * noise), inflation + np.zeros(len(size))
     z = (y @ X) / np.where(scale > 0, scale, 1)
     squares, count = z[live] ** 2 / inflation[live], len(live)
     excess = squares.sum() - count
@@ -39,9 +39,10 @@ def adaptive_ridge(X: Floats, y: Floats, weights: Floats, inflation: Floats | fl
     X, z, scale, inflation = X if len(live) == len(size) else X[:, live], z[live], scale[live], inflation[live]
     correlation = X.T @ X * noise / np.outer(scale, scale)
     common = max(excess / (correlation**2).sum() * len(live) / count, 1 / count)
-    prior = np.full(len(z), common)
+    prior, diagonal = common, correlation.diagonal().copy()
     for _ in range(_ROUNDS):
-        shrunk = np.linalg.solve(correlation + np.diag(1 / prior), z)
+        correlation.flat[:: len(z) + 1] = diagonal + 1 / prior
+        shrunk = np.linalg.solve(correlation, z)
         prior = common / 4 + shrunk**2 / inflation
     slopes[live] = shrunk * noise / scale
     return slopes

@@ -1,4 +1,5 @@
 import json
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -282,8 +283,12 @@ def test_a_failing_learner_is_named_and_left_out(learner, cause):
 def test_too_many_products_leave_the_other_learners():
     data = confounded(300)
     wide = np.column_stack([data[X], np.random.default_rng(1).random((300, 27))])
+    with warnings.catch_warnings(action="error"):
+        result = fit(data, X=wide)
+    assert set(result.super_learner.learner) == {"glm", "stepwise", "boost", "ridge"}
+    assert "products, and the limit" in " ".join(result.notes) and not result.failures
     with pytest.warns(UserWarning, match="products, and the limit"):
-        assert set(fit(data, X=wide).super_learner.learner) == {"glm", "stepwise", "boost", "ridge"}
+        fit(data, X=wide, library="eltmle")
 
 
 def test_own_estimators():

@@ -113,3 +113,13 @@ def test_only_named_libraries_drop_the_squares_for_the_propensity():
     assert library_algorithms(["default", "glm", "gbm"]) == ["glm", "stepwise", "quadratic", "boost", "gbm"]
     assert library_algorithms("eltmle", for_propensity=True) == ["glm", "stepwise", "interaction"]
     assert library_algorithms("quadratic", for_propensity=True) == ["quadratic"]
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial"])
+def test_a_wide_glm_with_a_repeated_column_predicts_as_statsmodels_does(family):
+    rng = np.random.default_rng(0)
+    design = np.column_stack([np.ones(1500), rng.normal(size=(1500, 120)) * np.logspace(-3, 3, 120)])
+    y = 1.0 * (rng.random(1500) < expit(1000 * design[:, 1] - 1))
+    expected = design @ sm.GLM(y, design, FAMILIES[family]()).fit().params
+    for columns in (design, np.column_stack([design, design[:, 5]])):
+        np.testing.assert_allclose(columns @ fit_glm(columns, y, family), expected, atol=1e-4)
