@@ -2,7 +2,7 @@
 
     python benchmarks/validity_designs.py ensemble|others|undeclared|checks|morocco [--trials N] [--cells TEXT]
 
-The effect is the same for everyone: 3, and for the ensemble also 0. Every estimator has its defaults, except that an
+The effect is the same for everyone, 0 and 3 by turns. Every estimator has its defaults, except that an
 ensemble has 4 repetitions.
 `morocco` is a placebo on that trial, and needs $HTE_DASK_DATA.
 """
@@ -111,22 +111,18 @@ STRATIFIED = list(CELLS)[:4]
 OTHERS = ("cate", "tmle", "causal_forest", "cre")
 
 
-def draws(cell, trials, effects=EFFECTS):
+def draws(cell, trials):
     for number in range(trials):
         frame, design = CELLS[cell](np.random.default_rng([zlib.crc32(cell.encode()), number]))
-        for effect in effects:
-            yield (
-                effect,
-                frame.assign(y=frame["y"] + effect * frame["d"]),
-                design | {"seed": number, "n_cores": 1, "progress": False},
-            )
+        effect, options = EFFECTS[number % 2], design | {"seed": number, "n_cores": 1, "progress": False}
+        yield effect, frame.assign(y=frame["y"] + effect * frame["d"]), options
 
 
 def measures(table, term, effect):
     row = table.loc[term]
     found = {"error": row["estimate"] - effect, "std_error": row["std_error"]}
     found["covers"] = row["conf_low"] <= effect <= row["conf_high"]
-    return {"effect": effect, **found, **{name: table["p_value"][name] < 0.05 for name in ("beta2", "top-bottom")}}
+    return {**found, **{name: table["p_value"][name] < 0.05 for name in ("beta2", "top-bottom")}}
 
 
 def ensemble(effect, data, options):
@@ -144,11 +140,11 @@ def other(name, effect, data, options):
 
 
 def report(label, rows):
-    for effect, own in pd.DataFrame(rows).groupby("effect"):
-        bias, noise = np.array([own["error"].mean(), own["error"].sem()]) / own["std_error"].mean()
-        rates = 100 * own.drop(columns=["effect", "error", "std_error"]).mean()
-        shown = " | ".join(f"{name} {rate:.1f}" for name, rate in rates.items())
-        print(f"{label}, effect {effect} | bias {bias:.2f} ({noise:.2f}) SE | {shown}", flush=True)
+    rows = pd.DataFrame(rows)
+    bias, noise = np.array([rows["error"].mean(), rows["error"].sem()]) / rows["std_error"].mean()
+    rates = 100 * rows.drop(columns=["error", "std_error"]).mean()
+    shown = " | ".join(f"{name} {rate:.1f}" for name, rate in rates.items())
+    print(f"{label} | bias {bias:.2f} ({noise:.2f}) SE | {shown}", flush=True)
 
 
 def undeclared(cell, trials):
@@ -204,7 +200,7 @@ def main():
     for cell in cells:
         if arguments.study == "others":
             for name in (name for name in OTHERS if arguments.cells in f"{cell}, {name}"):
-                report(f"{cell}, {name}", [other(name, *draw) for draw in draws(cell, trials, [3])])
+                report(f"{cell}, {name}", [other(name, *draw) for draw in draws(cell, trials)])
         elif arguments.cells in cell and arguments.study == "undeclared":
             undeclared(cell, trials)
         elif arguments.cells in cell:
