@@ -116,7 +116,8 @@ def main():
         )
     hd.causal_forest("y", "d", ["x1"], hd.simulate_trial(200, seed=1), **QUIET)  # loads the kernels
     table = pd.DataFrame({"case": name} | judge(method, draw) for name, draw in draws for method in options.methods)
-    print(table.pivot_table("error", "case", "method", sort=False).round(3).to_string())
+    measures = table.columns.intersection(["error", "coverage"])
+    print(table.pivot_table(measures, "case", "method", sort=False).round(3).to_string())
     print(table.drop(columns="case").groupby("method", sort=False).mean().round(3).to_string())
     if {"cate", "bart"} <= set(options.methods):
         gaps = table["error"][table["method"] == "cate"].to_numpy() - table["error"][table["method"] == "bart"]
