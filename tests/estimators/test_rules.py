@@ -299,3 +299,18 @@ def test_the_simulated_study_follows_its_description():
 def test_impossible_designs_are_refused(design, message):
     with pytest.raises(hd.InputError, match=message):
         hd.generate_cre_dataset(**design)
+
+
+def test_a_step_inside_a_bin_is_one_rule_at_the_step():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x1": rng.random(60_000), "x2": rng.random(60_000), "z": rng.integers(0, 2, 60_000)})
+    # Halfway between two of the 256 quantiles.
+    step = np.quantile(frame["x1"], 100.5 / 256)
+    frame["ite"] = 10.0 * (frame["x1"] > step)
+    result = fit(
+        frame.assign(y=0.1 * rng.normal(size=60_000) + frame["z"] * frame["ite"]),
+        ite=frame["ite"] + rng.normal(size=60_000),
+        prop_score=0.5,
+    )
+    (rule,) = result.rules
+    assert (rule.holds(frame) != (frame["x1"] > step)).sum() < 10

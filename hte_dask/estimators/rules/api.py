@@ -155,9 +155,9 @@ def _fit(
     else:
         everyone = RowEffects.as_given(observed.trial, source)
         seen = everyone.take(discovery)
-    grid = Grid.learn(study.X[:, features][study.train])
-    target = Target(grid.take(discovery), seen.scores, seen.precision, seen.trial.design.clusters)
-    paths, counts = discover(target, seen.effects, options, seed, run)
+    X = study.X[:, features][study.train]
+    target = Target(Grid.learn(X).take(discovery), seen.scores, seen.precision, seen.trial.design.clusters)
+    paths, grid, counts = discover(target, X[discovery], seen.effects, options, seed, run)
     wording = Wording(study, features, grid)
     rules = [wording.rule(wording.plainest(path)) for path in paths]
     return estimate(study, discovery, rules, seen, everyone, counts=counts, options=options, seed=seed, run=run)

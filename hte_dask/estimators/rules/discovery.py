@@ -1,6 +1,7 @@
 """The steps from effects on the discovery rows to a short list of rules."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,16 +11,17 @@ from hte_dask.base.arrays import Floats, Mask
 from hte_dask.base.seeds import derive_seed
 from hte_dask.base.tasks import TaskMap
 from hte_dask.estimators.rules import candidates, selection
-from hte_dask.estimators.rules.grid import Path, Target
+from hte_dask.estimators.rules.grid import Grid, Path, Target
 from hte_dask.estimators.rules.inference import prune
 from hte_dask.estimators.rules.options import CreOptions
 from hte_dask.estimators.rules.refinement import Prices, Search
+from hte_dask.estimators.rules.thresholds import sharpen
 
 
 def discover(
-    scores: Target, effects: Floats, options: CreOptions, seed: int, run: TaskMap
-) -> tuple[list[Path], dict[str, int]]:
-    """The rules, and how many were left after each step.
+    scores: Target, X: Floats, effects: Floats, options: CreOptions, seed: int, run: TaskMap
+) -> tuple[list[Path], Grid, dict[str, int]]:
+    """The rules, the grid that they refer to, and how many were left after each step. `X` has the rows of `scores`.
 
     `effects` proposes and selects rules. Refining and pruning judge them on `scores`, whose noise is real; a
     model's smooth errors would pass any test.
@@ -36,12 +38,16 @@ def discover(
     thresholds = np.full(len(paths), options.t_pvalue)
     if options.refine and paths:
         prices = Prices.on(grid)
-        paths = Search(judging, prices, options.max_depth, options.t_ext, options.t_corr).refine(paths, pool)
+        search = Search(judging, prices, options.max_depth, options.t_ext, options.t_corr)
+        paths = search.refine(paths, pool)
+        if (grid := sharpen(judging, X, paths)) is not judging.grid:
+            judging = judging._replace(grid=grid)
+            paths = replace(search, target=judging).refine(paths, pool)
         # BIC takes rows to be independent and equally noisy, so a rule must earn its price robustly too.
         thresholds = np.minimum(options.t_pvalue, chdtrc(1, prices.of(paths)))
     steps["refined"] = paths
     steps["significant"] = [paths[at] for at in prune(judging, grid.masks(paths), thresholds)]
-    return steps["significant"], {step: len(left) for step, left in steps.items()}
+    return steps["significant"], grid, {step: len(left) for step, left in steps.items()}
 
 
 def _select(target: Target, paths: list[Path], options: CreOptions, seed: int, run: TaskMap) -> list[Path]:
