@@ -22,7 +22,9 @@ from hte_dask.data.files import read_data
 from hte_dask.engine.cluster_config import ClusterConfig
 from hte_dask.engine.progress import say
 from hte_dask.engine.workers import count_cores
+from hte_dask.estimators.ensemble.allocating import plan_allocate
 from hte_dask.estimators.ensemble.planning import PLANNERS
+from hte_dask.estimators.ensemble.prediction import plan_predict
 from hte_dask.estimators.ensemble.projection import project_run
 from hte_dask.estimators.ensemble.running import Run
 from hte_dask.estimators.placebo import PlaceboOptions
@@ -92,8 +94,9 @@ def _prepare(pipeline: Pipeline, n_cores: int | None) -> tuple[Any, Run | None]:
     for call in pipeline.among(ENSEMBLES):
         run = PLANNERS[call.name](data=frame, store=pipeline.store, **_with_cores(call, n_cores))
         _check_analyses(pipeline, run.empty_fit)
-        for prediction in pipeline.among(("predict", "allocate")):
-            run.study.encoder.transform(read_data(prediction.arguments["new_data"]))
+        for name, plan in (("predict", plan_predict), ("allocate", plan_allocate)):
+            for asked in pipeline.among((name,)):
+                plan(run.empty_fit, **asked.arguments)
     for position, call in enumerate(pipeline.among(ESTIMATORS)):
         if call.plot_by is not None:
             find_name(frame, call.plot_by, "plot_by")

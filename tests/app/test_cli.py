@@ -112,6 +112,21 @@ def test_a_store_may_not_be_an_address(tmp_path, run):
     assert code == 2 and "is an address" in errors
 
 
+@pytest.mark.parametrize(
+    ("table", "option", "cause"),
+    [
+        ("predict", 'keep = "nobody"', "nobody"),
+        ("allocate", 'cost = "price"', "price"),
+        ("allocate", "budget = -1", "budget"),
+        ("allocate", 'depth = 1\non = "height"', "height"),
+    ],
+)
+def test_a_mistake_about_new_people_is_found_before_the_fit(tmp_path, run, table, option, cause):
+    tables = f'[{table}]\nnew_data = "trial.csv"\noutput = "new.csv"\n{option}\n'
+    code, _, errors = run("run", write_pipeline(tmp_path, trial(), tables))
+    assert code == 2 and cause in errors and not (tmp_path / "trial.zarr").exists()
+
+
 def test_a_dry_run_projects_the_files_and_stores_nothing(tmp_path, run):
     pipeline, store = write_pipeline(tmp_path, trial(), M=4), tmp_path / "trial.zarr"
     rows = json.loads(run("run", pipeline, "--dry-run", "--json", "--cluster", ROOT / "cluster_configs/slurm.toml")[1])

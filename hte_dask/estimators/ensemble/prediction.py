@@ -1,6 +1,6 @@
 """Predictions for people outside the trial."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, cast
 
@@ -61,13 +61,31 @@ def predict(
     **objects
         For a reopened store, the options that held Python objects, as in `append`.
     """
+    return plan_predict(fit, new_data, arm, outcome, keep, calibrate, n_cores, client, **objects)()
+
+
+def plan_predict(
+    fit: Fit | Location,
+    new_data: Any,
+    arm: Any = None,
+    outcome: Any = None,
+    keep: Any = None,
+    calibrate: bool = True,
+    n_cores: int | None = None,
+    client: Any = None,
+    **objects: Any,
+) -> Callable[[], pd.Series | pd.DataFrame]:
+    """Check the arguments of `predict`, which needs no repetition, and give the rest of its work."""
     fits = chosen_fits(as_fit(fit), arm, outcome)
     frame = fits[0].study.encoder.new_rows(new_data)
     names = _column_names(fits)
-    kept = kept_columns(frame, keep, names)
-    found = predict_each(fits, frame, calibrate, n_cores, client, objects)
-    table = kept.assign(**dict(zip(names, found.T, strict=True)))
-    return table[names[0]] if keep is None and len(fits) == 1 else table
+    kept, predict_each = kept_columns(frame, keep, names), plan_each(fits, frame, calibrate, n_cores, client, objects)
+
+    def finish() -> pd.Series | pd.DataFrame:
+        table = kept.assign(**dict(zip(names, predict_each().T, strict=True)))
+        return table[names[0]] if keep is None and len(fits) == 1 else table
+
+    return finish
 
 
 def chosen_fits(fit: Fit, arm: Any, outcome: Any) -> list[Fit]:
@@ -85,14 +103,14 @@ def kept_columns(frame: pd.DataFrame, keep: Any, taken: Sequence[str]) -> pd.Dat
     return frame[names]
 
 
-def predict_each(
+def plan_each(
     fits: Sequence[Fit], frame: pd.DataFrame, calibrate: bool, n_cores: int | None, client: Any, objects: dict[str, Any]
-) -> Floats:
-    """The frame's rows by `fits`, which are comparisons of one fit."""
+) -> Callable[[], Floats]:
+    """What gives the frame's rows by `fits`, which are comparisons of one fit."""
     if not isinstance(calibrate, bool | np.bool_):
         raise InputError(f"`calibrate` must be True or False, not {calibrate!r}.")
     X = fits[0].study.encoder.transform(frame)
-    return np.column_stack([_predict(fit, frame, X, calibrate, n_cores, client, objects) for fit in fits])
+    return lambda: np.column_stack([_predict(fit, frame, X, calibrate, n_cores, client, objects) for fit in fits])
 
 
 def _predict(
