@@ -112,6 +112,8 @@ def test_a_binary_outcome(estimate):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_binary_outcome_with_every_learner(name):
+    if name == "bart":
+        pytest.importorskip("stochtree")
     params = {
         "grf": SMALL_FOREST["grf"],
         "ranger": {"n_estimators": 10},

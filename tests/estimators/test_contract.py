@@ -217,6 +217,8 @@ def test_a_pipeline_analyses_any_estimator_and_keeps_cautions_in_json(name, tmp_
 
 @pytest.mark.parametrize("learner", [*NAMES, *LIBRARIES])
 def test_every_learner_works_in_every_estimator(learner):
+    if learner == "bart":
+        pytest.importorskip("stochtree")
     data = trial(160).assign(y=lambda frame: (frame["y"] + 3).clip(0))
     small = {"grf": {"n_trees": 10}, "forest": {"n_trees": 10}, "ranger": {"n_estimators": 5}, "gbm": {"max_iter": 20}}
     options = {"learner_params": {learner: small[learner]} if learner in small else None, "prop_score": 0.5}
