@@ -3,20 +3,18 @@
     python benchmarks/every_feature.py [--rows N ...] [--only TEXT] [--python]
 
 Everything has its defaults, except that an ensemble has 2 repetitions and `placebo` 2 draws. The analyses read a
-finished store. The command's time includes starting Python, and its peak memory follows it.
+finished store. The command's time includes starting Python.
 """
 
 import argparse
 import os
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from measure import timed, toml
+from measure import command_seconds, timed, toml
 from threadpoolctl import threadpool_limits
 
 import hte_dask as hd
@@ -84,15 +82,11 @@ def from_python(design, name, data, options):
 
 
 def from_command(design, name, data, options):
-    """Seconds and megabytes."""
     source = {"store": f"{design}.zarr"} if data is None else {"data": data}
     table = {name: options | ({"output": f"{name}.csv"} if name in ("ite", "predict", "allocate") else {})}
     Path("pipeline.toml").write_text("\n".join(f"{key} = {toml(value)}" for key, value in (source | table).items()))
     words = ["report", f"{design}.zarr"] if name == "write_report" else ["run", "pipeline.toml", "--n-cores", "1"]
-    process = subprocess.Popen([sys.executable, "-m", "hte_dask", *words], stdout=subprocess.DEVNULL)
-    _, failed, usage = os.wait4(process.pid, 0)
-    assert not failed, name
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    return command_seconds(*words)
 
 
 def measure(n, only, with_command):
@@ -105,14 +99,14 @@ def measure(n, only, with_command):
             is_needed = "M" in options and job[2] and any(each[0] == design and not each[2] for each in wanted)
             seconds = from_python(*job) if job in wanted or is_needed else None
             if job in wanted:
-                found[f"{name}, {design}"] = (seconds, *(from_command(*job) if with_command else ()))
+                found[f"{name}, {design}"] = [seconds, from_command(*job)] if with_command else [seconds]
         os.chdir(Path(folder).parent)
-    return pd.DataFrame(found, ["Python", "command", "MB"][: 1 + 2 * with_command]).T
+    return pd.DataFrame(found, ["Python", "command"][: 1 + with_command]).T
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", nargs="+", type=int, default=[500, 10_000, 100_000])
+    parser.add_argument("--rows", nargs="+", type=int, default=[500, 5_000, 50_000])
     parser.add_argument("--only", default="", help="only the features whose label holds this text")
     parser.add_argument("--python", action="store_true", help="leave the command out")
     options = parser.parse_args()

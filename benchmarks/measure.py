@@ -3,6 +3,8 @@
 import json
 import multiprocessing
 import resource
+import subprocess
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 
@@ -14,6 +16,13 @@ def timed(function, *arguments, clock=time.perf_counter, **options):
     started = clock()
     result = function(*arguments, **options)
     return clock() - started, result
+
+
+def command_seconds(*words):
+    """The CPU time of `hte-dask` with these arguments."""
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    subprocess.run([sys.executable, "-m", "hte_dask", *words], check=True, stdout=subprocess.DEVNULL)
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 
 
 def in_fresh_process(function, *arguments):

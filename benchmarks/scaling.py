@@ -1,19 +1,17 @@
-"""Every feature on varied inputs, from Python and the command line, and at ten times the rows.
+"""The five estimators on varied inputs, and their time and memory at ten times the rows.
 
     python benchmarks/scaling.py shapes|growth|million
 
 Times are CPU seconds on one core; an ensemble has 2 repetitions, and the causal forest 100 trees.
 """
 
-import resource
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
-from measure import in_fresh_process, timed, toml
+from measure import command_seconds, in_fresh_process, timed, toml
 
 import hte_dask as hd
 
@@ -62,9 +60,7 @@ def from_command_line(feature, shape, n):
         analyses = "[gates]\n[blp]\n[clan]\n[targeting]\n" * (feature == "ensemble_hte")
         pipeline = Path(folder) / "pipeline.toml"
         pipeline.write_text(f'data = "data.csv"\n{feature} = {toml(roles | FEATURES[feature])}\n{analyses}')
-        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-        subprocess.run([sys.executable, "-m", "hte_dask", "run", pipeline], check=True, stdout=subprocess.DEVNULL)
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+        return command_seconds("run", pipeline)
 
 
 def shapes():
