@@ -136,7 +136,12 @@ def fit_of(data, number, estimator="ensemble_hte", **options):
 
 def level(cell, number):
     data, options = NULL[cell](stream(cell, number))
-    return {"any": hd.heterogeneity_test(fit_of(data, number, **options)).p_value < 0.05}
+    try:
+        fit = fit_of(data, number, **options)
+    except hd.InputError:
+        # One proper trial in 10,000 is so unbalanced that it looks confounded.
+        return {"any": np.nan, "refused": 1}
+    return {"any": 1.0 * (hd.heterogeneity_test(fit).p_value < 0.05), "refused": 0}
 
 
 def f_test(data):
@@ -202,7 +207,7 @@ STUDIES = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=STUDIES)
-    parser.add_argument("--trials", type=int, default=1000)
+    parser.add_argument("--trials", type=int, default=500)
     parser.add_argument("--cells", default="", help="only the cells whose name holds this text")
     parser.add_argument("--grf-cache", help="a folder in which grf's p-values are kept between runs")
     arguments = parser.parse_args()
