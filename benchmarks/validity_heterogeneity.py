@@ -207,7 +207,7 @@ STUDIES = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=STUDIES)
-    parser.add_argument("--trials", type=int, default=500)
+    parser.add_argument("--trials", type=int, default=1000)
     parser.add_argument("--cells", default="", help="only the cells whose name holds this text")
     parser.add_argument("--grf-cache", help="a folder in which grf's p-values are kept between runs")
     arguments = parser.parse_args()
