@@ -70,6 +70,11 @@ def main():
     for measure, digits in (("mean squared error", 4), ("coverage", 3), ("interval score", 3)):
         means = table.pivot_table(measure, ["design", "d"], "method", sort=False)
         print(f"\n{measure}\n{means.round(digits).to_string()}")
+    if {"default", "alone"} <= set(options.methods):
+        scores = table.assign(draw=table.groupby(["design", "d", "method"]).cumcount())
+        scores = scores.pivot(index=["design", "d", "draw"], columns="method", values="interval score")
+        gaps = (scores["default"] - scores["alone"]).groupby(["design", "d"]).agg(["mean", "sem"])
+        print(f"\ninterval score, default less alone\n{gaps.round(3).to_string()}")
 
 
 if __name__ == "__main__":
