@@ -12,6 +12,7 @@ Family = Literal["gaussian", "binomial", "poisson"]
 
 # A block of the design with this many cells stays in the processor's cache.
 _BLOCK_CELLS = 50_000
+# Steps shrink quickly if each promises at most this share of what the last one did.
 _QUICK = 0.2
 
 
