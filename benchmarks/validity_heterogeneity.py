@@ -136,12 +136,7 @@ def fit_of(data, number, estimator="ensemble_hte", **options):
 
 def level(cell, number):
     data, options = NULL[cell](stream(cell, number))
-    try:
-        fit = fit_of(data, number, **options)
-    except hd.InputError:
-        # One proper trial in 10,000 is so unbalanced that it looks confounded.
-        return {"any": np.nan, "refused": 1}
-    return {"any": 1.0 * (hd.heterogeneity_test(fit).p_value < 0.05), "refused": 0}
+    return {"any": hd.heterogeneity_test(fit_of(data, number, **options)).p_value < 0.05}
 
 
 def f_test(data):
@@ -204,6 +199,14 @@ STUDIES = {
 }
 
 
+def unless_refused(study, cell, number):
+    """One proper trial in 10,000 is so unbalanced that it looks confounded."""
+    try:
+        return study(cell, number) | {"refused": False}
+    except hd.InputError:
+        return {"refused": True}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=STUDIES)
@@ -214,7 +217,7 @@ def main():
     (study, cells), numbers = STUDIES[arguments.study], range(arguments.trials)
     print(f"Percent of {arguments.trials} trials (Monte Carlo error)")
     for cell in (cell for cell in cells if arguments.cells in cell):
-        found = pd.DataFrame([study(cell, number) for number in numbers])
+        found = pd.DataFrame([unless_refused(study, cell, number) for number in numbers]).astype(float)
         if study is power and cell in TUNED_ON:
             trials = [with_effect(cell, stream(cell, number)) for number in numbers]
             found["grf"] = grf_p_values(trials, arguments.grf_cache) < 0.05

@@ -129,7 +129,7 @@ def _plan_curve(fit: Any, by: Any, *, knots: int | None = None, **options: Any) 
             )
         along = splines.spline_basis(grid, places).round(12)
         loadings = along @ np.asarray(np.linalg.qr(at_knots.influence, mode="r")).T
-        dof = np.interp(grid, places, at_knots.term_dof)
+        dof = np.minimum(np.interp(grid, places, at_knots.term_dof), splines.band_dof(at_knots.influence))
         curve = Estimate(along @ at_knots.values, dof=dof, errors=np.linalg.norm(loadings, axis=1))
         return CurveResult(
             title=f"Curve: effect of {rows.assignment.contrast} on {rows.outcome}, by {name}",

@@ -35,6 +35,17 @@ def spline_basis(x: Floats, knots: Floats) -> Floats:
     return CubicSpline(knots, np.eye(len(knots)), bc_type="natural")(x)
 
 
+def band_dof(influence: Floats) -> float:
+    """Satterthwaite's degrees of freedom for the heights' variances, from their `influence`, units by knots.
+
+    Few rows decide a stretch of the curve if weights are uneven or the outcome has a long tail. The knots are pooled,
+    since the stretch in danger is the one that happens to have drawn nothing from that tail.
+    """
+    lengths = np.linalg.norm(influence, axis=0)
+    shares = np.square(influence[:, lengths > 0] / lengths[lengths > 0])
+    return 3 * shares.shape[1] / np.vdot(shares, shares) if shares.size else np.inf
+
+
 def largest_deviations(loadings: Floats, rng: np.random.Generator) -> Floats:
     """Sorted draws of the largest absolute z statistic among terms with these `loadings` on independent normals."""
     lengths = np.linalg.norm(loadings, axis=1, keepdims=True)

@@ -190,6 +190,15 @@ def test_the_curve_follows_a_bend_and_its_band_is_wider_than_pointwise():
     assert result.plot(Figure().subplots()).get_xlabel() == "x1"
 
 
+def test_the_band_allows_for_a_long_tail_and_for_uneven_weights():
+    def multiple(data, **options):
+        curve = hd.effect_curve(unranked(data, **options), "x1").tidy()
+        return ((curve["conf_high"] - curve["estimate"]) / curve["std_error"]).mean()
+
+    data = with_effect(lambda t: 0, 400).assign(w=lambda t: np.exp(t["x3"]))
+    assert multiple(data.assign(y=np.exp(data["y"]))) > 1.05 * multiple(data) < multiple(data, weights="w")
+
+
 def test_a_curve_over_few_values_gives_their_mean_scores():
     data = with_effect(lambda t: t["x1"]).assign(grade=lambda t: t["x1"].clip(-1.4, 1.4).round())
     fit = unranked(data)

@@ -78,6 +78,15 @@ def test_the_band_of_independent_terms_is_sidaks():
     assert splines.simultaneous_p_values(deviations, np.array([0.1])) == pytest.approx(1 - 0.9**4, abs=0.01)
 
 
+@pytest.mark.parametrize("spread", [0.0, 0.5])
+def test_the_bands_degrees_of_freedom_are_those_of_its_variance_over_many_draws(spread):
+    """A chi-squared variance has a squared coefficient of variation of 2 / dof. Its simulation error here is 3%."""
+    rng = np.random.default_rng(0)
+    influence = np.exp(spread * stats.norm.ppf(np.linspace(0.01, 0.99, 2000)))[:, None] * rng.normal(size=(2000, 2000))
+    variances = (influence**2).sum(axis=0)
+    assert splines.band_dof(influence) == pytest.approx(2 * variances.mean() ** 2 / variances.var(), rel=0.07)
+
+
 def test_a_common_value_takes_one_knot():
     knots = splines.place_knots(np.concatenate([np.zeros(900), np.arange(1.0, 101)]), 6)
     assert len(knots) >= 5 and knots[0] == 0 and knots[-1] == 100
