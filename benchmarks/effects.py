@@ -1,10 +1,11 @@
 """Errors of each person's effect, and coverage, beside BART (dbarts) and grf in one run.
 
-    python benchmarks/effects.py acic|averages|surfaces [--methods ...] [--draws N]
+    python benchmarks/effects.py acic|averages|surfaces|random [--methods ...] [--draws N]
 
 acic      Ten problems of ACIC 2016, fitted without every tenth row and judged on those. Needs $HTE_DASK_DATA.
 averages  The same problems, all rows: how far each estimator's average effects are from the truth, in standard errors.
 surfaces  Six families from other papers, on other covariates. Like ACIC, they played no part in choosing the defaults.
+random    Studies drawn at random, `--draws` for each of seven shapes and five sizes of the effect.
 
 Times are CPU seconds on one core, for the fit and the predictions.
 """
@@ -21,6 +22,7 @@ from effect_surfaces import SURFACES
 from forest_designs import Draw
 from measure import interval_score
 from peers import published_data, run_r
+from random_surfaces import SHAPES, SIZES, random_study
 from threadpoolctl import threadpool_limits
 
 import hte_dask as hd
@@ -99,7 +101,7 @@ def averages():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("study", choices=["acic", "averages", "surfaces"])
+    parser.add_argument("study", choices=["acic", "averages", "surfaces", "random"])
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=["cate", "bart"])
     parser.add_argument("--draws", type=int, default=10)
     options = parser.parse_args()
@@ -114,11 +116,18 @@ def main():
             for at, (name, draw) in enumerate(SURFACES.items())
             for number in range(options.draws)
         )
+    if options.study == "random":
+        draws = (
+            (size, random_study(np.random.default_rng([at, round(10 * size), number]), shape, size))
+            for size in SIZES
+            for at, shape in enumerate(SHAPES)
+            for number in range(options.draws)
+        )
     hd.causal_forest("y", "d", ["x1"], hd.simulate_trial(200, seed=1), **QUIET)  # loads the kernels
     table = pd.DataFrame({"case": name} | judge(method, draw) for name, draw in draws for method in options.methods)
     measures = table.columns.intersection(["error", "coverage"])
     print(table.pivot_table(measures, "case", "method", sort=False).round(3).to_string())
-    print(table.drop(columns="case").groupby("method", sort=False).mean().round(3).to_string())
+    print(table.drop(columns="case").groupby("method", sort=False).agg(["mean", "sem"]).round(3).to_string())
     if {"cate", "bart"} <= set(options.methods):
         gaps = table["error"][table["method"] == "cate"].to_numpy() - table["error"][table["method"] == "bart"]
         print(f"cate less BART: {gaps.mean():.3f} (Monte Carlo error {gaps.sem():.3f})")

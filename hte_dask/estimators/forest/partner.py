@@ -11,8 +11,10 @@ import numpy as np
 from hte_dask.base.arrays import Floats
 from hte_dask.base.seeds import derive_seed
 from hte_dask.base.tasks import TaskMap
+from hte_dask.estimators.forest.unseen import Unseen
 from hte_dask.learners.boost import BOOST, BoostFit
 from hte_dask.learners.sample import Sample
+from hte_dask.stats.clusters import count_clusters
 from hte_dask.stats.regression import robust_regression
 
 _REPEATS = 3
@@ -37,8 +39,8 @@ class Partner:
         The models' weight beside the forest.
     usual_gap
         The median squared difference between them and the forest.
-    level_error
-        The standard error of the mean over all rows, which the two share and no row's can be below.
+    unseen
+        The error that the two share; none where they agree exactly.
     """
 
     fits: list[BoostFit]
@@ -48,7 +50,7 @@ class Partner:
     usual_spread: float
     share: float = _PRIOR_SHARE
     usual_gap: float = 0.0
-    level_error: float = 0.0
+    unseen: Unseen | None = None
 
     @classmethod
     def fit(
@@ -73,8 +75,10 @@ class Partner:
         found = robust_regression(design, left, None, sample.weights, sample.units, published=True)
         trust = _PRIOR_SPREAD**2 / (_PRIOR_SPREAD**2 + found.std_error[1] ** 2)
         share = np.clip(_PRIOR_SHARE + np.nan_to_num(trust * (found.values[1] - _PRIOR_SHARE)), 0, 1)
-        error = float(np.nan_to_num(found.std_error[0]))
-        return replace(self, share=float(share), usual_gap=float(np.median(gap**2)), level_error=error)
+        mixed, error = share * self.held_out + (1 - share) * out_of_bag, float(np.nan_to_num(found.std_error[0]))
+        n_units = len(rows) if sample.units is None else count_clusters(sample.units)
+        unseen = Unseen.of(mixed[rows], error, self.fits[0].prepare(sample.X), n_units)
+        return replace(self, share=float(share), usual_gap=float(np.median(gap**2)), unseen=unseen)
 
     def mix(self, forest: Floats, X: Floats, run: TaskMap, held_out: bool = False) -> Floats:
         """Mix with the `forest`'s estimates and any standard errors. If `held_out`, `X` is the training rows."""
@@ -89,8 +93,10 @@ class Partner:
         error, own_error = forest[1], np.sqrt(_JACKKNIFE * self.fits[0].folds.max() * spread)
         # Their noise is taken to have a correlation of a half. Where they disagree, one of them is biased.
         between = error * own_error + (own - forest[0]) ** 2 / 2 + self.usual_gap
-        variance = ((1 - share) * error) ** 2 + (share * own_error) ** 2 + share * (1 - share) * between
-        return np.array([estimate, np.maximum(np.sqrt(variance), self.level_error)])
+        seen = ((1 - share) * error) ** 2 + (share * own_error) ** 2 + share * (1 - share) * between
+        if self.unseen is None:
+            return np.array([estimate, np.sqrt(seen)])
+        return np.array([estimate, self.unseen.added_to(seen, own_error, share, self.fits[0].prepare(X))])
 
 
 def _fit(shared: tuple[Sample, Floats | None, Floats | None], seed: int) -> tuple[BoostFit, Floats, Floats]:
