@@ -47,8 +47,13 @@ class RowScores(NamedTuple):
         return RowScores(self.values[rows], take_up, self.design.take(rows), unseen)
 
     @property
+    def share_moved(self) -> float:
+        """Of the rows, by the arm: all, or the compliers."""
+        return 1 if self.take_up is None else self.design.mean(self.take_up)
+
+    @property
     def average(self) -> float:
-        return self.design.mean(self.values) / (1 if self.take_up is None else self.design.mean(self.take_up))
+        return self.design.mean(self.values) / self.share_moved
 
     def regress(self, columns: Floats, contrasts: Floats) -> Estimate:
         """`contrasts` of the coefficients of the effect's projection on the `columns`, with jackknife errors.
@@ -58,8 +63,7 @@ class RowScores(NamedTuple):
         found = self._regress(columns, contrasts)
         if self.unseen is None:
             return found
-        share = 1 if self.take_up is None else self.design.mean(self.take_up)
-        unseen = least_squares(columns, self.unseen / share, self.design.weights)
+        unseen = least_squares(columns, self.unseen / self.share_moved, self.design.weights)
         return widened(found, np.abs(contrasts @ unseen).sum(axis=1))
 
     def _regress(self, columns: Floats, contrasts: Floats) -> Estimate:

@@ -28,7 +28,7 @@ class ComplierRows(EffectRows):
 
     def take_up(self, repetition: Repetition) -> EffectRows:
         """The rows whose effect is that on take-up."""
-        rows = replace(self.offer, y=self.received, scores=None)
+        rows = replace(self.offer, y=self.received, recorded=self.received, scores=None)
         if self.assignment.source != "estimated":
             return rows
         assignment = self.nuisances(repetition)[0]

@@ -109,9 +109,7 @@ def _plan_curve(fit: Any, by: Any, *, knots: int | None = None, **options: Any) 
         grid = distinct
     between = np.searchsorted(places[1:-1], x)
     fewest = min(design.fewest_in_an_arm(rows.assignment.d[kept], between == at) for at in np.unique(between))
-    thin = (
-        f"A stretch of the curve has under {FEW // 2} {unit} of an arm, so the band may be too narrow. Lower `knots`."
-    )
+    thin = f"A stretch of the curve has under {FEW // 2} {unit} of an arm, so the band is rough. Lower `knots`."
     n_missing = np.isnan(numbers).sum()
     notes = (
         f"The band and the p values hold for the whole curve at once; it is a spline with {len(places)} knots.",

@@ -79,4 +79,4 @@ def _assignment(source: Source) -> Assignment:
 
 def _averages(rows: EffectRows, repetition: Repetition) -> Estimate:
     found = rows.y, *rows.nuisances(repetition)
-    return Estimate.join([overlap_effect(*found), average_effects(*found).only(*EFFECTS)])
+    return Estimate.join([overlap_effect(*found), average_effects(*found, rows.recorded).only(*EFFECTS)])

@@ -1,7 +1,6 @@
 """The rows of an analysis, and the estimates that any analysis is made of."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -10,12 +9,12 @@ from hte_dask.analysis.records import Repetition
 from hte_dask.base.arrays import Floats, Ints
 from hte_dask.causal.assignment import Assignment
 from hte_dask.causal.overlap import extrapolation, widened
-from hte_dask.causal.rare_events import with_one_more_event
+from hte_dask.causal.rare_events import regression_with_one_more_event
 from hte_dask.causal.scores import Nuisances, Scores, aipw_scores, regression_scores
 from hte_dask.stats.design import Design
 from hte_dask.stats.estimate import Estimate, Term
 from hte_dask.stats.fixed_effects import FixedEffects
-from hte_dask.stats.regression import gram_inverse, least_squares, robust_regression, with_intercept
+from hte_dask.stats.regression import least_squares, robust_regression, with_intercept
 
 _SAMPLED_ROWS = 200
 # Ties are alike in all repetitions, so one in this many is looked at.
@@ -77,9 +76,11 @@ class EffectRows(Rows):
 
     `fixed` holds the absorbed controls and strata, and `fixed_controls` the former alone. An estimated propensity
     differs between repetitions: `assignment` has a typical one, and `at` gives that of one, with the
-    rows' AIPW `scores`. `baseline_spans_arms` is as in `HeldOut`.
+    rows' AIPW `scores`. `baseline_spans_arms` is as in `HeldOut`. `recorded` is `y` before missing or censored values
+    were completed.
     """
 
+    recorded: Floats
     assignment: Assignment
     controls: Floats
     fixed: FixedEffects | None
@@ -117,7 +118,7 @@ class EffectRows(Rows):
     def of_untreated(self, repetition: Repetition) -> "EffectRows":
         """Rows whose effect is the mean untreated outcome: treatment takes -(1 - D) Y from minus that mean to zero."""
         if self.assignment.source != "estimated":
-            return replace(self, y=-(1 - self.assignment.d) * self.y)
+            return replace(self, y=-(1 - self.assignment.d) * self.y, recorded=np.empty(0))
         assignment, outcomes = self.nuisances(repetition)
         residual = (1 - assignment.d) * (self.y - outcomes.untreated) / (1 - assignment.p)
         return replace(self, assignment=assignment, scores=outcomes.untreated + residual)
@@ -135,16 +136,11 @@ class EffectRows(Rows):
         """
         found = self._regress_effects(columns, contrasts, repetition)
         if self.se != "published":
-            shares = partial(self._shares, columns, contrasts)
-            found = with_one_more_event(found, self.y, self.assignment.d, shares, self.assignment.inverse_probability)
+            found = regression_with_one_more_event(found, self.recorded, self.assignment, columns, contrasts)
         if not self.assignment.poor_overlap:
             return found
         unseen = least_squares(columns, extrapolation(self.y, self.assignment), self.design.weights)
         return widened(found, np.abs(contrasts @ unseen).sum(axis=1))
-
-    def _shares(self, columns: Floats, contrasts: Floats) -> Floats:
-        weighted = self.design.weighted(columns.T)
-        return contrasts @ gram_inverse(weighted @ columns)[0] @ weighted
 
     def _regress_effects(self, columns: Floats, contrasts: Floats, repetition: Repetition) -> Estimate:
         if (scores := self.at(repetition).scores) is not None:

@@ -20,7 +20,7 @@ from hte_dask.causal.compliers import on_compliers
 from hte_dask.causal.dependence import Dependence, find_dependence, own_dependence
 from hte_dask.causal.diagnostics import diagnose, diagnose_attrition
 from hte_dask.causal.survival import outcome_in_words
-from hte_dask.causal.trial import sample_of
+from hte_dask.causal.trial import recorded_outcome, sample_of
 from hte_dask.data import columns, values
 from hte_dask.data.rows import is_present, row_mask
 from hte_dask.data.structure import in_one_armed_strata
@@ -80,6 +80,7 @@ def select_effect_rows(source: Source, options: Mapping[str, Any]) -> EffectRows
     )
     offer = EffectRows(
         **vars(rows),
+        recorded=recorded_outcome(study)[mask] if _is_own(study, outcome) else rows.y,
         assignment=analysed,
         controls=coded.columns,
         fixed=fixed,

@@ -188,7 +188,7 @@ def plan_sensitivity(
 
 
 def _step(rows: EffectRows, target: str, repetition: Repetition) -> Estimate:
-    return effect_and_scale(rows.y, *rows.nuisances(repetition), target)
+    return effect_and_scale(rows.y, *rows.nuisances(repetition), rows.recorded, target)
 
 
 def _strengths(study: Study, rows: EffectRows, target: str) -> pd.DataFrame:

@@ -215,7 +215,7 @@ def plan_subgroups(
             fields |= {"trace": np.exp(fields["trace"]), "monte_carlo_error": ratio * fields["monte_carlo_error"]}
         if (few := fewest < _FEW_IN_ARM).any():
             fields["cautions"] += (
-                f"Under {_FEW_IN_ARM} {unit} in an arm make intervals too narrow: {listing(names[few])}.",
+                f"Under {_FEW_IN_ARM} {unit} in an arm make intervals rough: {listing(names[few])}.",
             )
         if rows.assignment.source == "estimated" and (unadjusted := [n for n in tests if n not in study.roles["X"]]):
             fields["cautions"] += (

@@ -160,7 +160,7 @@ def _diagnose_survival(study: Study, rows: Mask) -> Remarks:
         "Censoring may depend on the arm and the covariates, but not otherwise on the risk."
     )
     cautions = [
-        f"The {name} arm has only {count} event(s) by the horizon, too few for reliable intervals."
+        f"The {name} arm has only {count} event(s) by the horizon, so the intervals are rough."
         for name, own in arms.items()
         if (count := own.event.sum()) < FEW
     ]

@@ -1,31 +1,56 @@
-"""A 0/1 outcome with few events in an arm: fewer events than expected would also give a smaller error."""
+"""An outcome with few events in an arm: fewer events than expected would also give a smaller error.
+
+An event is any value but the one that most rows share: a 1 among zeros, a purchase, or a death before the horizon.
+"""
 
 from collections.abc import Callable
 
 import numpy as np
 
 from hte_dask.base.arrays import Floats
+from hte_dask.causal.assignment import Assignment
 from hte_dask.causal.overlap import widened
-from hte_dask.data.values import is_binary
 from hte_dask.stats.estimate import Estimate
+from hte_dask.stats.regression import gram_inverse
 
 # From here on, one more event would change the error by under 3%.
 _ENOUGH_EVENTS = 20
 
 
 def with_one_more_event(
-    estimate: Estimate, y: Floats, d: Floats, shares: Callable[[], Floats], factors: Floats
+    estimate: Estimate, recorded: Floats, d: Floats, shares: Callable[[], Floats], factors: Floats
 ) -> Estimate:
     """Add the variance of one event in each arm where few carry a term, much as Agresti and Caffo's interval does.
 
     `shares` gives each row's part in each term, terms by rows. Its outcome moves the term by that times `factors`.
+    The `recorded` outcome is NaN where it is missing.
     """
-    if not is_binary(y):
+    seen = recorded[~np.isnan(recorded)]
+    if not len(seen):
+        return estimate
+    usual = np.partition(seen, len(seen) // 2)[len(seen) // 2]
+    sizes = seen[seen != usual] - usual
+    if 2 * len(sizes) > len(seen):
         return estimate
     squares, added = shares() ** 2, np.zeros(len(estimate.values))
     moves = squares * factors**2
     for rows in (d == 0, d == 1):
-        rate = min(y[rows].mean(), 1 - y[rows].mean())
+        events, others = (np.abs(recorded[rows] - usual) > 0).mean(), (recorded[rows] == usual).mean()
+        # With only two values, either may be this arm's rare one.
+        rate = min(events, others) if (sizes == sizes[:1]).all() else events
         few = rate * (squares @ rows) ** 2 < _ENOUGH_EVENTS * (squares**2 @ rows)
         added += few * (moves**2 @ rows) / np.maximum(moves @ rows, 1e-300)
-    return widened(estimate, np.sqrt(added)) if added.any() else estimate
+    size = np.sqrt(np.mean(sizes**2)) if len(sizes) else float(usual in (0, 1))
+    return widened(estimate, size * np.sqrt(added)) if size and added.any() else estimate
+
+
+def regression_with_one_more_event(
+    estimate: Estimate, recorded: Floats, assignment: Assignment, columns: Floats, contrasts: Floats
+) -> Estimate:
+    """For the `contrasts` of a regression of the effect on the `columns`."""
+
+    def shares() -> Floats:
+        weighted = assignment.design.weighted(columns.T)
+        return contrasts @ gram_inverse(weighted @ columns)[0] @ weighted
+
+    return with_one_more_event(estimate, recorded, assignment.d, shares, assignment.inverse_probability)

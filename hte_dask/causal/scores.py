@@ -82,14 +82,15 @@ def standing_for_the_other_arm(assignment: Assignment) -> Floats:
 
 
 def average_effects(
-    y: Floats, assignment: Assignment, outcomes: Nuisances, counterfactuals: Nuisances | None = None
+    y: Floats, assignment: Assignment, outcomes: Nuisances, recorded: Floats, counterfactuals: Nuisances | None = None
 ) -> Estimate:
     """`ate`, `att`, `atc`, and `pom1` and `pom0`, the mean outcomes if all or none were treated.
 
-    `counterfactuals` replace the `outcomes` in `att` and `atc`. With poor overlap, each term's error grows with the
-    share of its rows whose other outcome is extrapolated.
+    `recorded` is `y` before missing or censored values were completed. `counterfactuals` replace the `outcomes` in
+    `att` and `atc`. With poor overlap, each term's error grows with the share of its rows whose other outcome is
+    extrapolated.
     """
-    d, design, observed = assignment.d, assignment.design, y
+    d, design = assignment.d, assignment.design
     level = residual_levels(y - np.where(d == 1, outcomes.treated, outcomes.untreated), assignment)
     y, others = y - level, counterfactuals or outcomes
     inverse, odds = assignment.inverse_probability, standing_for_the_other_arm(assignment)
@@ -104,7 +105,7 @@ def average_effects(
     found = Scores(numerator.T, assignment, denominator.T, design.fixed_effects()).estimate()
     factors = np.array([inverse, d + (1 - d) * odds, d * odds + 1 - d, d * inverse, (1 - d) * inverse])
     totals = design.weighted(denominator).sum(axis=1, keepdims=True)
-    found = with_one_more_event(found, observed, d, lambda: design.weighted(ones) / totals, factors)
+    found = with_one_more_event(found, recorded, d, lambda: design.weighted(ones) / totals, factors)
     if assignment.poor_overlap:
         of_untreated, of_treated = extrapolation(y, assignment).T
         errors = np.array([of_untreated + of_treated, d * of_untreated, (1 - d) * of_treated, of_treated, of_untreated])

@@ -109,6 +109,15 @@ def sample_of(study: Study) -> Sample:
     return Sample(study.X, y, has_binary_target(study), study.design.units, study.design.weights)
 
 
+def recorded_outcome(study: Study) -> Floats:
+    """That of all the study's rows, NaN where it is missing. The censored count as free of the event."""
+    if study.event is None:
+        return study.y
+    horizon = study.roles["horizon"]
+    struck = (study.event == 1) & (study.y <= horizon)
+    return np.where(struck, study.y, horizon) if study.roles["survival"] == "rmst" else 1.0 - struck
+
+
 def has_binary_target(study: Study) -> bool:
     """Whether the learners see only 0 and 1. An outcome that stands in for missing ones has other values too, and so
     has that of compliers.

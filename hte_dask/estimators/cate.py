@@ -15,7 +15,7 @@ from hte_dask.base.tasks import TaskMap
 from hte_dask.causal.metalearners import Metalearner
 from hte_dask.causal.nuisances import cross_fit_effects, with_propensity
 from hte_dask.causal.scores import EFFECTS, aipw_scores, average_effects, supported_first
-from hte_dask.causal.trial import Query, Trial, has_binary_target, load_trial
+from hte_dask.causal.trial import Query, Trial, has_binary_target, load_trial, recorded_outcome
 from hte_dask.data.design import DesignOptions
 from hte_dask.data.study import Study
 from hte_dask.engine.tasks import run_tasks
@@ -170,7 +170,7 @@ def _fit(
     per_row[0] = study.bounded(per_row[0])
     rows = pd.DataFrame(per_row.T, study.frame.index, ["effect", "propensity", "aipw_score"])
 
-    averages = average_effects(y, assignment, nuisances).only(*EFFECTS)
+    averages = average_effects(y, assignment, nuisances, recorded_outcome(study)[study.train]).only(*EFFECTS)
     plain = averages.transformed(np.full((1, len(EFFECTS)), np.nan), np.array([trial.design.mean(nuisances.effect)]))
     estimate = supported_first(Estimate.join([plain.named(["mean_effect"]), averages]), y, assignment, nuisances)
     label = f"{meta.kind.upper()}-learner ({meta.learner.name})"

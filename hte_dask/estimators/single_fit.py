@@ -19,7 +19,7 @@ from hte_dask.causal.compliers import TakeUp, describe_stages, on_compliers, tak
 from hte_dask.causal.diagnostics import diagnose, diagnose_attrition, diagnose_estimate
 from hte_dask.causal.scores import Nuisances, average_effects
 from hte_dask.causal.survival import outcome_in_words
-from hte_dask.causal.trial import Trial, sample_of
+from hte_dask.causal.trial import Trial, recorded_outcome, sample_of
 from hte_dask.data.columns import propensities
 from hte_dask.data.study import Study
 from hte_dask.engine.progress import say
@@ -91,7 +91,7 @@ class SeveralResults(Stacked):
 
 
 Found = TypeVar("Found", bound=FitResult)
-Averager = Callable[[Floats, Assignment, Nuisances], Estimate]
+Averager = Callable[[Floats, Assignment, Nuisances, Floats], Estimate]
 
 
 def run_fit(
@@ -142,8 +142,11 @@ def _for_compliers(learnt: Found, study: Study, averages: Averager) -> Found:
     assignment = replace(held_out.estimated or Assignment.of(study).take(rows), design=study.design.take(rows))
     outcomes = [take_up.outcome(each, d, rows) for d, each in enumerate(held_out.nuisances[2:])]
     offer, taken = (
-        averages(y[rows], assignment, Nuisances.of_arms(*arms)).only("ate")
-        for y, arms in ((sample_of(study).y, outcomes), (study.received, take_up.expected[rows].T))
+        averages(y[rows], assignment, Nuisances.of_arms(*arms), recorded[rows]).only("ate")
+        for y, arms, recorded in (
+            (sample_of(study).y, outcomes, recorded_outcome(study)),
+            (study.received, take_up.expected[rows].T, study.received),
+        )
     )
     effect = Ratios(offer, taken, np.eye(1), np.ones(1, bool)).solved()
     stages = Pooled.of(effect).solved()[1]

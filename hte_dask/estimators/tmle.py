@@ -17,7 +17,7 @@ from hte_dask.base.tasks import TaskMap
 from hte_dask.causal import fluctuation
 from hte_dask.causal.assignment import Assignment
 from hte_dask.causal.scores import Nuisances, average_effects, ratios, supported_first
-from hte_dask.causal.trial import Trial, has_binary_target, load_trial
+from hte_dask.causal.trial import Trial, has_binary_target, load_trial, recorded_outcome
 from hte_dask.data import columns, values
 from hte_dask.data.design import DesignOptions
 from hte_dask.data.study import Study
@@ -196,7 +196,8 @@ def _fit(
     initial = predicted.clip(margin, 1 - margin)
     updates = fluctuation.target(scaled, assignment, initial) if options.estimator == "tmle" else (initial, initial)
     outcomes, counterfactuals, untargeted = (Nuisances.of_arms(*(low + span * each)) for each in (*updates, initial))
-    estimate, cautions = _with_ratios(average_effects(y, assignment, outcomes, counterfactuals), study)
+    averages = average_effects(y, assignment, outcomes, recorded_outcome(study)[study.train], counterfactuals)
+    estimate, cautions = _with_ratios(averages, study)
     estimate = supported_first(estimate, y, assignment, untargeted)
 
     label, form = (
@@ -251,13 +252,14 @@ def _fit(
     )
 
 
-def _targeted(y: Floats, assignment: Assignment, predicted: Nuisances) -> Estimate:
+def _targeted(y: Floats, assignment: Assignment, predicted: Nuisances, recorded: Floats) -> Estimate:
     """The average effects after targeting predictions that were made elsewhere."""
     low, span = y.min(), np.ptp(y)
     margin = fluctuation.outcome_bound((y - low) / span)
     initial = ((np.array([predicted.untreated, predicted.treated]) - low) / span).clip(margin, 1 - margin)
     updates = fluctuation.target((y - low) / span, assignment, initial)
-    return average_effects(y, assignment, *(Nuisances.of_arms(*(low + span * each)) for each in updates))
+    outcomes, counterfactuals = (Nuisances.of_arms(*(low + span * each)) for each in updates)
+    return average_effects(y, assignment, outcomes, recorded, counterfactuals)
 
 
 def _with_ratios(averages: Estimate, study: Study) -> tuple[Estimate, list[str]]:

@@ -13,7 +13,8 @@ def assignment_of(d, p, weights=None):
 
 
 def bounds_of(y, assignment, untreated, treated, target="ate"):
-    found = effect_and_scale(np.asarray(y), assignment, Nuisances.of_arms(*np.array([untreated, treated])), target)
+    y = np.asarray(y)
+    found = effect_and_scale(y, assignment, Nuisances.of_arms(*np.array([untreated, treated])), y, target)
     return Bounds(*found.values, found.influence.T @ found.influence, np.inf)
 
 

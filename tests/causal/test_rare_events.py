@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 from scipy import stats
+from trials import ESTIMATORS, estimate, given_fit, trial
 
+import hte_dask as hd
 from hte_dask.causal.assignment import Assignment
 from hte_dask.causal.scores import Nuisances, average_effects
 from hte_dask.stats.design import Design
@@ -12,7 +14,7 @@ def ate(events, sizes):
     y = np.concatenate([np.arange(size) < count for count, size in zip(events, sizes, strict=True)]).astype(float)
     assignment = Assignment.by_design("d", ("0", "1"), d, None, Design(), np.ones(len(d), bool))
     means = [np.full(len(d), y[d == arm].mean()) for arm in (0, 1)]
-    return average_effects(y, assignment, Nuisances.of_arms(*means)).only("ate")
+    return average_effects(y, assignment, Nuisances.of_arms(*means), y).only("ate")
 
 
 @pytest.mark.parametrize("risk", [0.03, 0.08])
@@ -28,3 +30,30 @@ def test_few_events_in_a_small_arm_keep_the_coverage(risk):
 
 def test_many_events_have_the_usual_error():
     assert ate([270, 30], [900, 100]).std_error[0] == pytest.approx(np.sqrt(0.21 / 900 + 0.21 / 100), rel=1e-3)
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_few_events_count_alike_as_purchases_as_deaths_and_with_an_outcome_missing(name):
+    def error(data, **options):
+        fit = estimate(name, data, prop_score=0.5, **options)
+        table = (hd.blp(fit) if name == "ensemble_hte" else fit).tidy().set_index("term")
+        return table["std_error"]["beta1" if name == "ensemble_hte" else "ate"]
+
+    data = trial(400)
+    events = data.index.isin(data.index[data["d"] == 0][:4])
+    last, plain = data.index == data.index[-1], error(data.assign(y=1.0 * events))
+    times = data.assign(y=np.where(events | last, 0.5, 2), died=1 * events)
+    # Without the allowance each would be a fifth smaller, or more.
+    assert error(data.assign(y=50.0 * events)) == pytest.approx(50 * plain, rel=0.07)
+    assert error(times, event="died", horizon=1, survival="probability") == pytest.approx(plain, rel=0.07)
+    assert error(times, event="died", horizon=1, survival="rmst") == pytest.approx(plain / 2, rel=0.07)
+    assert error(data.assign(y=np.where(last, np.nan, events)), missing_outcomes="weight") == pytest.approx(
+        plain, rel=0.07
+    )
+
+
+def test_a_projection_on_a_small_group_with_no_event_is_as_unsure_as_its_subgroup():
+    data = trial(1000).assign(small=np.arange(1000) < 100, y=1.0 * (np.arange(1000) >= 940))
+    fit = given_fit(data, np.random.default_rng(0).normal(size=1000), prop_score=0.5)
+    groups, slope = hd.subgroups(fit, "small").tidy(), hd.projection(fit, "small").tidy().iloc[1]
+    assert slope["std_error"] == pytest.approx(np.hypot(*groups["std_error"]), rel=0.1)

@@ -1,5 +1,8 @@
 """What the defaults promise without tuning, in every estimator."""
 
+from contextlib import nullcontext
+from unittest import mock
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +12,7 @@ from trials import X, average, estimate, fit_of, trial
 import hte_dask as hd
 from hte_dask.causal.metalearners import METALEARNERS
 from hte_dask.causal.propensity import earned_shrinkage
+from hte_dask.estimators.forest.unseen import Unseen
 from hte_dask.learners import registry
 from hte_dask.learners.sample import Sample
 from hte_dask.stats.design import Design
@@ -86,6 +90,22 @@ def test_the_other_estimators_keep_them_there_too(name, lost):
     data.loc[:: 5 if lost else 1000, "y"] = np.nan if lost else 1
     rows = estimate(name, data, missing_outcomes="weight" if lost else None).rows
     assert 0.8 < rows.filter(regex="^(effect|estimate|conf_)").abs().max(axis=None) <= 1
+
+
+def test_forest_intervals_allow_for_an_effect_that_varies_too_little_to_be_found():
+    """The hardest case, in which they cover about 85%. Over these draws the Monte Carlo error is 0.03."""
+    covered = {True: [], False: []}
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        covariates, d = rng.normal(size=(1100, 6)), rng.integers(0, 2, 800)
+        truth = 0.3 * np.sin(covariates[:, 0] + covariates[:, 1]) + 0.2 * covariates[:, 2] * covariates[:, 3]
+        y = (d - 0.5) * truth[:800] + rng.normal(size=800)
+        forest = hd.CausalForest(400, seed=1, n_jobs=1).fit(covariates[:800], y, d, 0.5)
+        for allows, shares in covered.items():
+            with nullcontext() if allows else mock.patch.object(Unseen, "added_to", lambda self, seen, *_: seen**0.5):
+                found = forest.predict_interval(covariates[800:])
+            shares.append(np.mean((found["conf_low"] < truth[800:]) & (truth[800:] < found["conf_high"])))
+    assert np.mean(covered[True]) > max(0.79, np.mean(covered[False]) + 0.05)
 
 
 def test_forest_intervals_cover_where_many_covariates_each_matter_a_little():

@@ -11,7 +11,7 @@ from hte_dask.causal.metalearners import Metalearner
 from hte_dask.causal.nuisances import cross_fit_target
 from hte_dask.causal.scores import Nuisances, average_effects, supported_first
 from hte_dask.causal.strata import stratum_effects
-from hte_dask.causal.trial import Trial
+from hte_dask.causal.trial import Trial, recorded_outcome
 from hte_dask.data.study import Study
 from hte_dask.estimators.forest.grown import GrownForest, Growth, load_kernels, require_units
 from hte_dask.estimators.forest.partner import Partner
@@ -81,7 +81,7 @@ class CausalFit:
         """The fields of a result with these average effects."""
         study, assignment = self.grown.study, self.trial.assignment
         found = self.trial.sample.y, assignment, self.nuisances(effects)
-        estimate = average_effects(*found).only(*terms)
+        estimate = average_effects(*found, recorded_outcome(study)[study.train]).only(*terms)
         estimate = supported_first(estimate, *found) if "ate" in terms else estimate
         method = f"AIPW scores from {self.grown.forest.n_trees:,} trees, seed {self.grown.seed}."
         title = f"Causal forest: effect of {assignment.contrast} on {study.roles['Y']}"

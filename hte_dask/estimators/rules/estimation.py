@@ -12,7 +12,9 @@ from hte_dask.base.tasks import TaskMap
 from hte_dask.base.text import format_number
 from hte_dask.causal.diagnostics import FEW
 from hte_dask.causal.overlap import extrapolation, widened
+from hte_dask.causal.rare_events import regression_with_one_more_event
 from hte_dask.causal.scores import average_effects, supported_first
+from hte_dask.causal.trial import recorded_outcome
 from hte_dask.data.people import People
 from hte_dask.data.study import Study
 from hte_dask.estimators.rules import inference
@@ -49,9 +51,10 @@ def estimate(
         np.argsort(-inference.decompose(_rule_rows(masks[kept], discovery, effects)).values[1:], kind="stable")
     ]
     rules, scores = [found[at] for at in order], _rule_rows(masks[order], discovery, effects)
-    slopes = inference.decompose(scores).transformed(np.eye(len(rules) + 1)[1:])
+    recorded = trial.sample.y if effects.rates else recorded_outcome(study)[unseen]
+    slopes = _slopes(scores, effects, recorded)
     # The intercept's own error would treat the rules' shares as known.
-    table = Estimate.join([_average(effects), slopes]).named(["ate", *map(str, rules)])
+    table = Estimate.join([_average(effects, recorded), slopes]).named(["ate", *map(str, rules)])
     baseline = float(table.values[0] - slopes.values @ trial.design.mean(scores.masks.T))
     if options.bootstrap:
         table = replace(table, errors=_bootstrap_errors(scores, options.bootstrap, seed, run))
@@ -100,11 +103,20 @@ def _rule_rows(masks: Mask, discovery: Mask, effects: RowEffects) -> inference.R
     return inference.RuleRows(masks[:, ~discovery], effects.scores, effects.trial.design)
 
 
-def _average(effects: RowEffects) -> Estimate:
+def _slopes(scores: inference.RuleRows, effects: RowEffects, recorded: Floats) -> Estimate:
+    contrasts = np.eye(len(scores.masks) + 1)[1:]
+    slopes = inference.decompose(scores).transformed(contrasts)
+    if effects.outcomes is None:
+        return slopes
+    columns = with_intercept(scores.masks.T.astype(float))
+    return regression_with_one_more_event(slopes, recorded, effects.trial.assignment, columns, contrasts)
+
+
+def _average(effects: RowEffects, recorded: Floats) -> Estimate:
     trial = effects.trial
     if effects.outcomes is None:
         return robust_mean(effects.scores, trial.design.weights, trial.design.clusters)
-    return average_effects(trial.sample.y, trial.assignment, effects.outcomes).only("ate")
+    return average_effects(trial.sample.y, trial.assignment, effects.outcomes, recorded).only("ate")
 
 
 def _allowing_for_extrapolation(
@@ -170,7 +182,7 @@ def _cautions(effects: RowEffects, masks: Mask, lost: list[Rule]) -> list[str]:
             "intervals are far too narrow."
         )
     elif (fewest := min(design.fewest_in_an_arm(effects.trial.d, rows) for rows in [True, *masks, *~masks])) < FEW:
-        cautions.append(f"An estimate rests on only {fewest} {unit} of one arm; its interval can be too narrow.")
+        cautions.append(f"An estimate rests on only {fewest} {unit} of one arm; its interval is rough.")
     if lost:
         cautions.append(
             f"Found, but left out because the inference sample has too few {unit} of an arm to estimate them: "
