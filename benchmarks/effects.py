@@ -4,7 +4,7 @@
 
 acic      Ten problems of ACIC 2016, fitted without every tenth row and judged on those. Needs $HTE_DASK_DATA.
 averages  The same problems, all rows: how far each estimator's average effects are from the truth, in standard errors.
-surfaces  Six families from other papers, on other covariates. Like ACIC, they played no part in choosing the defaults.
+surfaces  Six families from other papers, on other covariates. Like ACIC, they played no part in choosing the learners.
 random    Studies drawn at random, `--draws` for each of seven shapes and five sizes of the effect.
 
 Times are CPU seconds on one core, for the fit and the predictions.
