@@ -134,4 +134,6 @@ def _poisson_quantiles(mean: float, least: int, most: int) -> Ints:
     """Equally likely Poisson counts, held between the limits."""
     log_probability = np.cumsum([-mean, *np.log(mean / np.arange(1, most))])
     counts = np.searchsorted(np.cumsum(np.exp(log_probability)), (np.arange(1024) + 0.5) / 1024)
-    return np.minimum(np.maximum(counts, least), min(most, _MOST_CANDIDATES)).astype(np.uint32)
+    counts = np.minimum(np.maximum(counts, least), min(most, _MOST_CANDIDATES)).astype(np.uint32)
+    counts.flags.writeable = False  # every later forest of this process shares it
+    return counts

@@ -28,7 +28,9 @@ def grow(X, response, settings, seed, clusters=None, tree=0, pairing=INDEPENDENT
     """One tree that tries every covariate in every node: the units' roles, and each row's leaf moments."""
     training = lay_out(learn_bins(X), X, response, clusters)
     plan = make_plan(training, response.target, settings, seed, pairing)
-    plan.candidate_counts[:] = len(training.first_column) - 1
+    every_one = np.array([len(plan.covariates)], np.uint32)
+    every_one.flags.writeable = False  # as a plan's own, or the kernels would be compiled again
+    plan = plan._replace(candidate_counts=every_one)
     scratch, sums = new_scratch(training, plan), np.zeros((len(X), 4))
     routes = new_routes(len(X), len(X) + 1)
     sum_leaf_moments(training, plan, tree, tree + 1, padded(encode(learn_bins(X), X)), scratch, routes, sums, sums[:0])
