@@ -1,6 +1,6 @@
-"""Level, power and false names of `heterogeneity_test`, and coverage of `effect_curve`.
+"""Level, power and false names of `heterogeneity_test`, and coverage of `effect_curve`, also with few events.
 
-    python benchmarks/validity_heterogeneity.py level|power|names|curve [--trials N] [--cells TEXT] [--grf-cache DIR]
+    python benchmarks/validity_heterogeneity.py level|power|names|curve|events [--trials N] [--cells TEXT]
 
 `power` needs R with grf (see peers.py), and fits 4 repetitions, as validity.py does. The other studies need
 thousands of fits, so theirs have one. All else is the default.
@@ -191,11 +191,31 @@ def curve(cell, number):
     return {"holds the whole curve": truth(band["value"]).between(band["conf_low"], band["conf_high"]).all()}
 
 
+# The risks of the untreated and the treated.
+RISKS = {"1% and 3%": (0.01, 0.03), "4% and 10%": (0.04, 0.1), "20% and 35%": (0.2, 0.35)}
+
+
+def few_events(cell, number):
+    """800 rows whose treatment, but not their risk, follows a covariate."""
+    rng, (untreated, treated) = stream(f"few events, {cell}", number), RISKS[cell]
+    data = pd.DataFrame(rng.standard_normal((800, 3))).add_prefix("x")
+    data["d"] = 1 * (rng.random(800) < expit(0.6 * data["x1"]))
+    data["y"] = 1 * (rng.random(800) < np.where(data["d"], treated, untreated))
+    fit = hd.cate("y", "d", ["x0", "x1", "x2"], data, observational=True, seed=number, n_cores=1, progress=False)
+    tables = {
+        "the whole curve": hd.effect_curve(fit, "x0").tidy(),
+        "ato": hd.overlap(fit).tidy().query("term == 'ato'"),
+    }
+    truth = treated - untreated
+    return {f"holds {name}": own.eval(f"conf_low <= {truth} <= conf_high").all() for name, own in tables.items()}
+
+
 STUDIES = {
     "level": (level, NULL),
     "power": (power, TUNED_ON | UNSEEN | CANCELLING),
     "names": (names, ["linear"]),
     "curve": (curve, CURVES),
+    "events": (few_events, RISKS),
 }
 
 

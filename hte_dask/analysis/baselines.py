@@ -14,7 +14,9 @@ from hte_dask.analysis.rows import EffectRows
 from hte_dask.analysis.sources import HeldOut, Source
 from hte_dask.base.arrays import Floats, Mask
 from hte_dask.base.seeds import Key
+from hte_dask.causal.assignment import Assignment
 from hte_dask.causal.overlap import extrapolation, widened
+from hte_dask.causal.rare_events import regression_with_one_more_event
 from hte_dask.stats.design import Design
 from hte_dask.stats.estimate import Estimate, Term
 from hte_dask.stats.jackknife import jackknife_regression
@@ -34,17 +36,22 @@ class RowScores(NamedTuple):
     """Each analysed row's doubly robust score, and for an effect on compliers that of its `take_up`.
 
     Given the covariates, the mean of the first, over that of any second, is the effect. With poor overlap, `unseen` has
-    the error of each row's extrapolated outcomes.
+    the error of each row's extrapolated outcomes. `recorded` is as in `EffectRows`.
     """
 
     values: Floats
     take_up: Floats | None
-    design: Design
+    assignment: Assignment
+    recorded: Floats
     unseen: Floats | None
+
+    @property
+    def design(self) -> Design:
+        return self.assignment.design
 
     def take(self, rows: Mask) -> "RowScores":
         take_up, unseen = (None if each is None else each[rows] for each in (self.take_up, self.unseen))
-        return RowScores(self.values[rows], take_up, self.design.take(rows), unseen)
+        return RowScores(self.values[rows], take_up, self.assignment.take(rows), self.recorded[rows], unseen)
 
     @property
     def share_moved(self) -> float:
@@ -58,13 +65,14 @@ class RowScores(NamedTuple):
     def regress(self, columns: Floats, contrasts: Floats) -> Estimate:
         """`contrasts` of the coefficients of the effect's projection on the `columns`, with jackknife errors.
 
-        With poor overlap, each error grows with what the rows without a counterpart add to its term.
+        An error grows if few events carry its term, and with what rows without a counterpart add to it.
         """
-        found = self._regress(columns, contrasts)
+        found, per_moved = self._regress(columns, contrasts), contrasts / self.share_moved
+        found = regression_with_one_more_event(found, self.recorded, self.assignment, columns, per_moved)
         if self.unseen is None:
             return found
-        unseen = least_squares(columns, self.unseen / self.share_moved, self.design.weights)
-        return widened(found, np.abs(contrasts @ unseen).sum(axis=1))
+        unseen = least_squares(columns, self.unseen, self.design.weights)
+        return widened(found, np.abs(per_moved @ unseen).sum(axis=1))
 
     def _regress(self, columns: Floats, contrasts: Floats) -> Estimate:
         weights, clusters = self.design.weights, self.design.clusters
@@ -111,7 +119,7 @@ def _scores(rows: EffectRows, repetition: Repetition) -> Estimate:
 def _as_scores(rows: EffectRows, joined: Floats) -> RowScores:
     values, take_up = np.split(joined, [len(rows.positions)])
     unseen = extrapolation(rows.y, rows.assignment) if rows.assignment.poor_overlap else None
-    return RowScores(values, take_up if take_up.size else None, rows.design, unseen)
+    return RowScores(values, take_up if take_up.size else None, rows.assignment, rows.recorded, unseen)
 
 
 def seed_of(source: Source) -> int:

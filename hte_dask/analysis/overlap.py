@@ -78,5 +78,5 @@ def _assignment(source: Source) -> Assignment:
 
 
 def _averages(rows: EffectRows, repetition: Repetition) -> Estimate:
-    found = rows.y, *rows.nuisances(repetition)
-    return Estimate.join([overlap_effect(*found), average_effects(*found, rows.recorded).only(*EFFECTS)])
+    found = rows.y, *rows.nuisances(repetition), rows.recorded
+    return Estimate.join([overlap_effect(*found), average_effects(*found).only(*EFFECTS)])

@@ -18,7 +18,6 @@ from hte_dask.base.errors import InputError, listing
 from hte_dask.base.options import check_keywords
 from hte_dask.causal.balance import with_gap_indicators
 from hte_dask.causal.diagnostics import diagnose_estimate
-from hte_dask.causal.rare_events import regression_with_one_more_event
 from hte_dask.data import columns
 from hte_dask.data.covariates import encode_covariates, refuse_copies
 from hte_dask.data.people import People
@@ -99,9 +98,7 @@ def plan_projection(fit: Any, on: Any = None, **options: Any) -> Plan[Projection
     contrasts[0, 1:] = -mean * centred.any(axis=0)
 
     def finish(scores: RowScores) -> ProjectionResult:
-        terms = with_intercept(centred)
-        estimate, per_complier = scores.regress(terms, contrasts), contrasts / scores.share_moved
-        estimate = regression_with_one_more_event(estimate, rows.recorded, rows.assignment, terms, per_complier)
+        estimate = scores.regress(with_intercept(centred), contrasts)
         estimate = estimate.named(scores.marking(map(rows.term, ["intercept", *table])))
         notes = ["Each slope holds the other terms fixed; the intercept is the effect where all are zero."]
         if references:

@@ -21,8 +21,7 @@ _STRONGEST = 1 - 1e-9
 
 def effect_and_scale(y: Floats, assignment: Assignment, outcomes: Nuisances, recorded: Floats, target: str) -> Estimate:
     """The effect, and the scale of its bias: the residual outcome's standard deviation times the weights' size."""
-    found = y, assignment, outcomes
-    effect = overlap_effect(*found) if target == "ato" else average_effects(*found, recorded).only(target)
+    effect = (overlap_effect if target == "ato" else average_effects)(y, assignment, outcomes, recorded).only(target)
     residual = y - np.where(assignment.d == 1, outcomes.treated, outcomes.untreated)
     noise = (residual - residual_levels(residual, assignment)) ** 2
     weights, contrast = _representer(assignment, target)

@@ -113,16 +113,23 @@ def average_effects(
     return found.named([*EFFECTS, "pom1", "pom0"])
 
 
-def overlap_effect(y: Floats, assignment: Assignment, outcomes: Nuisances) -> Estimate:
+def overlap_effect(y: Floats, assignment: Assignment, outcomes: Nuisances, recorded: Floats) -> Estimate:
     """`ato`, the average effect with weights p (1 - p), to which rows without a counterpart add next to nothing."""
     level = residual_levels(y - np.where(assignment.d == 1, outcomes.treated, outcomes.untreated), assignment)
     numerator, denominator = overlap_scores(y - level, assignment, outcomes.untreated, outcomes.treated)
-    return Scores(numerator, assignment, denominator, assignment.design.fixed_effects()).estimate().named(["ato"])
+    design = assignment.design
+    found = Scores(numerator, assignment, denominator, design.fixed_effects()).estimate()
+    shares = design.weighted(np.ones((1, len(y)))) / design.weighted(denominator).sum()
+    return with_one_more_event(found, recorded, assignment.d, lambda: shares, np.sqrt(denominator)).named(["ato"])
 
 
-def supported_first(estimate: Estimate, y: Floats, assignment: Assignment, outcomes: Nuisances) -> Estimate:
+def supported_first(
+    estimate: Estimate, y: Floats, assignment: Assignment, outcomes: Nuisances, recorded: Floats
+) -> Estimate:
     """The `estimate`, led by `ato` if the arms overlap poorly."""
-    return Estimate.join([overlap_effect(y, assignment, outcomes), estimate]) if assignment.poor_overlap else estimate
+    if not assignment.poor_overlap:
+        return estimate
+    return Estimate.join([overlap_effect(y, assignment, outcomes, recorded), estimate])
 
 
 def ratios(risks: Estimate) -> Estimate:

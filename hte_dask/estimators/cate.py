@@ -170,9 +170,10 @@ def _fit(
     per_row[0] = study.bounded(per_row[0])
     rows = pd.DataFrame(per_row.T, study.frame.index, ["effect", "propensity", "aipw_score"])
 
-    averages = average_effects(y, assignment, nuisances, recorded_outcome(study)[study.train]).only(*EFFECTS)
+    found = y, assignment, nuisances, recorded_outcome(study)[study.train]
+    averages = average_effects(*found).only(*EFFECTS)
     plain = averages.transformed(np.full((1, len(EFFECTS)), np.nan), np.array([trial.design.mean(nuisances.effect)]))
-    estimate = supported_first(Estimate.join([plain.named(["mean_effect"]), averages]), y, assignment, nuisances)
+    estimate = supported_first(Estimate.join([plain.named(["mean_effect"]), averages]), *found)
     label = f"{meta.kind.upper()}-learner ({meta.learner.name})"
     learnt = f", and the propensity by {propensity_learner.name}," * (assignment.source == "estimated")
     notes = [

@@ -196,9 +196,9 @@ def _fit(
     initial = predicted.clip(margin, 1 - margin)
     updates = fluctuation.target(scaled, assignment, initial) if options.estimator == "tmle" else (initial, initial)
     outcomes, counterfactuals, untargeted = (Nuisances.of_arms(*(low + span * each)) for each in (*updates, initial))
-    averages = average_effects(y, assignment, outcomes, recorded_outcome(study)[study.train], counterfactuals)
-    estimate, cautions = _with_ratios(averages, study)
-    estimate = supported_first(estimate, y, assignment, untargeted)
+    recorded = recorded_outcome(study)[study.train]
+    estimate, cautions = _with_ratios(average_effects(y, assignment, outcomes, recorded, counterfactuals), study)
+    estimate = supported_first(estimate, y, assignment, untargeted, recorded)
 
     label, form = (
         options.estimator.upper(),

@@ -57,3 +57,22 @@ def test_a_projection_on_a_small_group_with_no_event_is_as_unsure_as_its_subgrou
     fit = given_fit(data, np.random.default_rng(0).normal(size=1000), prop_score=0.5)
     groups, slope = hd.subgroups(fit, "small").tidy(), hd.projection(fit, "small").tidy().iloc[1]
     assert slope["std_error"] == pytest.approx(np.hypot(*groups["std_error"]), rel=0.1)
+
+
+def test_the_overlap_effect_allows_for_an_arm_without_events():
+    data = trial(400).assign(d=np.arange(400) % 2, y=1.0 * np.isin(np.arange(400), [1, 3]))
+    fit = hd.cate("y", "d", ["x1", "x2"], data, observational=True, seed=1, progress=False)
+    errors = hd.overlap(fit).tidy().set_index("term")["std_error"]
+    # Two events, and one more in each arm.
+    assert errors[["ato", "ate"]].tolist() == pytest.approx([np.sqrt(4) / 200] * 2, rel=0.1)
+
+
+def test_a_curves_band_holds_though_a_stretch_has_no_event():
+    """Without the allowance it holds about half the time. The Monte Carlo error at 95% is 3 points."""
+    held = []
+    for seed in range(50):
+        data, rng = trial(800, seed), np.random.default_rng([seed, 1])
+        data["y"] = 1.0 * (rng.random(800) < 0.002 + 0.03 * data["d"])
+        band = hd.effect_curve(given_fit(data, data["x2"], prop_score=0.5), "x1").tidy()
+        held.append(((band["conf_low"] <= 0.03) & (band["conf_high"] >= 0.03)).all())
+    assert np.mean(held) >= 0.89

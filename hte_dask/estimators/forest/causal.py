@@ -80,8 +80,8 @@ class CausalFit:
     def averages(self, effects: Floats, terms: list[str], notes: list[str]) -> dict[str, Any]:
         """The fields of a result with these average effects."""
         study, assignment = self.grown.study, self.trial.assignment
-        found = self.trial.sample.y, assignment, self.nuisances(effects)
-        estimate = average_effects(*found, recorded_outcome(study)[study.train]).only(*terms)
+        found = self.trial.sample.y, assignment, self.nuisances(effects), recorded_outcome(study)[study.train]
+        estimate = average_effects(*found).only(*terms)
         estimate = supported_first(estimate, *found) if "ate" in terms else estimate
         method = f"AIPW scores from {self.grown.forest.n_trees:,} trees, seed {self.grown.seed}."
         title = f"Causal forest: effect of {assignment.contrast} on {study.roles['Y']}"

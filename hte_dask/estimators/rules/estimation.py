@@ -64,6 +64,7 @@ def estimate(
             trial.sample.y,
             trial.assignment,
             effects.outcomes,
+            recorded,
         )
 
     sample = np.where(unseen, "inference", np.where(study.train, "discovery", "unused")).astype(object)
