@@ -9,7 +9,7 @@ from hte_dask.analysis.records import Repetition
 from hte_dask.base.arrays import Floats, Ints
 from hte_dask.causal.assignment import Assignment
 from hte_dask.causal.overlap import extrapolation, widened
-from hte_dask.causal.rare_events import regression_with_one_more_event
+from hte_dask.causal.rare_events import means_with_one_more_event, regression_with_one_more_event
 from hte_dask.causal.scores import Nuisances, Scores, aipw_scores, regression_scores
 from hte_dask.stats.design import Design
 from hte_dask.stats.estimate import Estimate, Term
@@ -61,7 +61,10 @@ class Rows:
 
     def regress(self, columns: Floats, contrasts: Floats, repetition: Repetition) -> Estimate:
         """How the outcome's mean goes with the `columns`, as `contrasts` of their coefficients."""
-        return self._regress(columns, self.y, contrasts, self.design.weights)
+        found = self._regress(columns, self.y, contrasts, self.design.weights)
+        if self.se == "published":
+            return found
+        return means_with_one_more_event(found, self.y, self.design, columns, contrasts)
 
     def _regress(
         self, columns: Floats, y: Floats, contrasts: Floats, weights: Floats | None, fixed: FixedEffects | None = None

@@ -4,12 +4,15 @@ An event is any value but the one that most rows share: a 1 among zeros, a purch
 """
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from hte_dask.base.arrays import Floats
+from hte_dask.base.arrays import Floats, Mask
 from hte_dask.causal.assignment import Assignment
 from hte_dask.causal.overlap import widened
+from hte_dask.stats.design import Design
 from hte_dask.stats.estimate import Estimate
 from hte_dask.stats.regression import gram_inverse
 
@@ -34,23 +37,39 @@ def with_one_more_event(
         return estimate
     squares, added = shares() ** 2, np.zeros(len(estimate.values))
     moves = squares * factors**2
-    for rows in (d == 0, d == 1):
+    for rows in filter(np.any, (d == 0, d == 1)):
         events, others = (np.abs(recorded[rows] - usual) > 0).mean(), (recorded[rows] == usual).mean()
         # With only two values, either may be this arm's rare one.
         rate = min(events, others) if (sizes == sizes[:1]).all() else events
         few = rate * (squares @ rows) ** 2 < _ENOUGH_EVENTS * (squares**2 @ rows)
         added += few * (moves**2 @ rows) / np.maximum(moves @ rows, 1e-300)
     size = np.sqrt(np.mean(sizes**2)) if len(sizes) else float(usual in (0, 1))
-    return widened(estimate, size * np.sqrt(added)) if size and added.any() else estimate
+    return widened(_scalable(estimate, added > 0), size * np.sqrt(added)) if size and added.any() else estimate
+
+
+def _scalable(estimate: Estimate, terms: Mask) -> Estimate:
+    """A term without any event has no influence to scale. A constant one is independent of all others."""
+    assert estimate.influence is not None
+    still = terms & ~estimate.influence.any(axis=0)
+    return replace(estimate, influence=estimate.influence + still, errors=estimate.std_error)
 
 
 def regression_with_one_more_event(
     estimate: Estimate, recorded: Floats, assignment: Assignment, columns: Floats, contrasts: Floats
 ) -> Estimate:
     """For the `contrasts` of a regression of the effect on the `columns`."""
-
-    def shares() -> Floats:
-        weighted = assignment.design.weighted(columns.T)
-        return contrasts @ gram_inverse(weighted @ columns)[0] @ weighted
-
+    shares = partial(_shares, assignment.design, columns, contrasts)
     return with_one_more_event(estimate, recorded, assignment.d, shares, assignment.inverse_probability)
+
+
+def means_with_one_more_event(
+    estimate: Estimate, y: Floats, design: Design, columns: Floats, contrasts: Floats
+) -> Estimate:
+    """For the `contrasts` of a regression of the outcome itself on the `columns`."""
+    ones = np.ones(len(y))
+    return with_one_more_event(estimate, y, ones, partial(_shares, design, columns, contrasts), ones)
+
+
+def _shares(design: Design, columns: Floats, contrasts: Floats) -> Floats:
+    weighted = design.weighted(columns.T)
+    return contrasts @ gram_inverse(weighted @ columns)[0] @ weighted

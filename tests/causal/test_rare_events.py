@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from scipy import stats
-from trials import ESTIMATORS, estimate, given_fit, trial
+from trials import ESTIMATORS, X, estimate, estimates, given_fit, trial
 
 import hte_dask as hd
 from hte_dask.causal.assignment import Assignment
@@ -76,3 +76,21 @@ def test_a_curves_band_holds_though_a_stretch_has_no_event():
         band = hd.effect_curve(given_fit(data, data["x2"], prop_score=0.5), "x1").tidy()
         held.append(((band["conf_low"] <= 0.03) & (band["conf_high"] >= 0.03)).all())
     assert np.mean(held) >= 0.89
+
+
+def test_a_mean_without_any_event_has_the_error_of_one():
+    data = trial(400).assign(d=np.arange(400) % 2, y=1.0 * np.isin(np.arange(400), [1, 3, 5, 7]))
+    arms = estimate("tmle", data, prop_score=0.5).tidy().set_index("term")
+    assert arms.loc["pom0", ["estimate", "std_error"]].tolist() == pytest.approx([0, 1 / 200], abs=1e-4)
+    bottom = hd.gavs(given_fit(data, data["y"] + data["x1"] / 100, prop_score=0.5)).tidy().iloc[0]
+    assert [bottom["estimate"], bottom["std_error"]] == pytest.approx([0, 1 / bottom["size"]], abs=1e-6)
+
+
+def test_few_events_that_nothing_predicts_are_not_ranked_lowest():
+    """With the events left to chance in the second split, the gap is -0.02. Its Monte Carlo error is 0.002."""
+    gaps = []
+    for seed in range(40):
+        data = trial(800, seed).assign(y=1.0 * (np.arange(800) < 16))
+        fit = hd.ensemble_pred(Y="y", X=X, data=data, M=1, algorithms=["boost", "ridge"], seed=seed, progress=False)
+        gaps.append(estimates(hd.gavs(fit))["top-bottom"])
+    assert abs(np.mean(gaps)) < 0.004

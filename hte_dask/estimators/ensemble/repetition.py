@@ -23,6 +23,8 @@ from hte_dask.learners.sample import Sample
 from hte_dask.stats.groups import centre_within
 from hte_dask.stats.regression import robust_mean
 
+_FEW_EVENTS = 100
+
 
 class FoldFit(NamedTuple):
     """One learner's score and baseline for each row of one fold."""
@@ -99,7 +101,7 @@ class Ensemble:
         scores, baselines = (np.column_stack([each[:, at] for each in by_learner]) for at in (0, 1))
         seconds = np.reshape([fit.seconds for fit in fits], (-1, count)).sum(axis=0)
 
-        second = self._folds(options.ensemble_folds, generator(*key, "weights"), folds)
+        second = self._folds(options.ensemble_folds, generator(*key, "weights"), self._second_spread(folds))
         ite, baseline, signal = self._mix(scores, baselines, folds, second)
 
         rows = self._baseline_rows()
@@ -109,6 +111,17 @@ class Ensemble:
         kept = {"ensemble": baseline[:, None], "all": baselines, "none": baselines[:, :0]}
         performance = np.column_stack([r_squared, signal])
         return Repetition(key, ite.values, folds, kept[options.store_baseline], ite.weights, performance, seconds)
+
+    def _second_spread(self, folds: Ints) -> Ints:
+        """The first folds, and any few events.
+
+        A second fold's level comes from the others, so one with more events is predicted lower. With few events that
+        would decide the ranking. With many it is slight, and offsets the optimism of the weights.
+        """
+        events = rare_outcomes(self.sample, self.study.train)
+        if events is None or (events[self.study.train] == 0).sum() >= _FEW_EVENTS:
+            return folds
+        return folds + self.options.K * events
 
     def _baseline_rows(self) -> Mask:
         """The rows whose outcome the baseline predicts."""
@@ -149,6 +162,9 @@ class EffectEnsemble(Ensemble):
     def predict(self, learner: int, train: Mask, query: Query, seed: int) -> Floats:
         found = self.metalearners[learner].predict(self.trial.take(train), query, seed)
         return np.column_stack([found.effect, found.baseline])
+
+    def _second_spread(self, folds: Ints) -> Ints:
+        return folds
 
     def _baseline_rows(self) -> Mask:
         return self.study.train if self.options.metalearner == "r" else self.study.train & (self.trial.d == 0)
