@@ -1,6 +1,7 @@
 """Level, power and false names of `heterogeneity_test`, and coverage of `effect_curve`, also with few events.
 
     python benchmarks/validity_heterogeneity.py level|power|names|curve|events [--trials N] [--cells TEXT]
+        [--grf-cache DIR]
 
 `power` needs R with grf (see peers.py), and fits 4 repetitions, as validity.py does. The other studies need
 thousands of fits, so theirs have one. All else is the default.
@@ -201,7 +202,7 @@ def few_events(cell, number):
     data = pd.DataFrame(rng.standard_normal((800, 3))).add_prefix("x")
     data["d"] = 1 * (rng.random(800) < expit(0.6 * data["x1"]))
     data["y"] = 1 * (rng.random(800) < np.where(data["d"], treated, untreated))
-    fit = hd.cate("y", "d", ["x0", "x1", "x2"], data, observational=True, seed=number, n_cores=1, progress=False)
+    fit = fit_of(data, number, "cate", observational=True)
     tables = {
         "the whole curve": hd.effect_curve(fit, "x0").tidy(),
         "ato": hd.overlap(fit).tidy().query("term == 'ato'"),

@@ -51,8 +51,8 @@ def computed(monkeypatch):
 
 
 def test_forty_and_then_sixty_equal_a_hundred(store):
-    fit_of(trial(), M=40, store=store, **LINEAR)
-    appended, whole = hd.append(store, M=60, progress=False), fit_of(trial(), M=100, **LINEAR)
+    fit_of(trial(), M=40, store=store)
+    appended, whole = hd.append(store, M=60, progress=False), fit_of(trial(), M=100)
     assert appended.M == 100 and same_bits(appended, whole)
     pd.testing.assert_frame_equal(hd.open_fit(store).tidy(), whole.tidy(), check_exact=True)
     assert "draft" not in repr(hd.gates(whole)) and "draft" in repr(hd.gates(fit_of(trial())))
